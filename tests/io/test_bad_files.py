@@ -96,8 +96,10 @@ def test_bad_links_are_neither_read_nor_written(path, device, value, cause):
     path.write_bytes(bare(links))
     with pytest.raises(qs.InputError, match=f"1 of 128 links .*{cause}"):
         qs.load_gauge(path, device, DIMS)
+    U = qs.GaugeField.empty(qs.Lattice(DIMS, device))
+    U.read_from(U.device.asarray(links))  # unchecked, as a user's kernel would write them
     with pytest.raises(qs.InputError, match=cause):
-        qs.save_gauge(path, qs.GaugeField.from_numpy(links, device))
+        qs.save_gauge(path, U)
     assert path.read_bytes() == bare(links)
 
 

@@ -58,6 +58,33 @@ def test_wrong_shapes(kind, shape, message):
         kind.from_numpy(np.zeros(shape), "cpu")
 
 
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 1j * np.inf, 1e200])
+def test_links_must_be_finite(device, value):
+    links = oracle.links(SITES[::-1])
+    even_odd = qs.to_pyquda(qs.GaugeField.from_numpy(links, device))
+    links[3, 5, 1, 2, 3, 2, 0] = even_odd[3, 1, 5, 1, 2, 1, 2, 0] = value
+    with pytest.raises(qs.InputError, match="links hold NaN, infinite or huge"):
+        qs.GaugeField.from_numpy(links, device)
+    with pytest.raises(qs.InputError, match="links hold NaN, infinite or huge"):
+        qs.from_pyquda(even_odd, device)
+
+
+def test_every_rank_refuses_a_link_that_one_holds():
+    links = oracle.links(SITES[::-1]).astype(np.complex64)
+    links[0, 5, 0, 0, 0] = np.nan
+
+    def work():
+        with pytest.raises(qs.InputError, match="NaN"):
+            qs.GaugeField.from_numpy(links, "cpu")
+
+    on_ranks((1, 1, 1, 2), work)
+
+
+def test_one_column_has_no_column_axis():
+    array = oracle.normal((*SITES, 4, 3))
+    assert np.array_equal(qs.Spinor.from_numpy(array[None], "cpu").to_numpy(), array)
+
+
 @pytest.mark.parametrize(("kind", "shape"), ARRAYS)
 def test_a_script_that_passes_whole_arrays_gets_whole_arrays(device, kind, shape):
     array = oracle.normal(shape)

@@ -65,6 +65,5 @@ def test_misses_and_bad_arguments():
     for count in (0, 145, 2.5):
         with pytest.raises(qs.InputError, match="from 1 to 144"):
             qs.laplacian_eigenpairs(U, count)
-    links[0, 0, 0, 0, 0] = np.nan
     with pytest.raises(qs.InputError, match="not finite"):
-        qs.laplacian_eigenpairs(qs.GaugeField.from_numpy(links, "cpu"), 4)
+        qs.laplacian_eigenpairs(U * np.nan, 4)

@@ -117,7 +117,7 @@ def test_a_missed_tolerance_raises(device):
 
 
 def test_bad_input():
-    links, D = operator("cpu", mass=0.1)
+    _, D = operator("cpu", mass=0.1)
     source = qs.Spinor.from_numpy(oracle.spinor(DIMS), "cpu")
     for options, message in [({"tol": 0}, "tol"), ({"tol": np.nan}, "tol"), ({"solver": "gmres"}, "unknown solver")]:
         with pytest.raises(qs.InputError, match=message):
@@ -126,6 +126,5 @@ def test_bad_input():
         D.solve(source * np.nan)
     with pytest.raises(qs.InputError, match="rescale"):
         D.solve(source * 1e-200)
-    links[0, 1, 1, 1, 1] = np.nan
     with pytest.raises(qs.ConvergenceError, match="NaN"):
-        qs.WilsonClover(qs.GaugeField.from_numpy(links, "cpu"), mass=0.1).solve(source)
+        qs.WilsonClover(D.U * np.nan, mass=0.1).solve(source)

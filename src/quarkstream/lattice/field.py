@@ -106,9 +106,13 @@ class Field(Buffer):
         if isinstance(array, np.ndarray):
             array = np.asarray(array, field.dtype)  # also puts it in this machine's byte order
         field.read_from(field.device.xp.ascontiguousarray(field.device.asarray(array), field.dtype))
+        field._check_values()
         return field
 
     from_cupy = from_torch = from_numpy
+
+    def _check_values(self) -> None:
+        """Refuse what `from_numpy` has read, if no such field may hold it."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -211,6 +215,11 @@ class GaugeField(Field):
 
     ELEMENT = LINKS
     _site_axis = 1
+
+    def _check_values(self) -> None:
+        """One pass on the device. Its sum runs over the ranks, so all of them raise."""
+        if not self.norm2()[0] < 1e100:  # beyond that, a plaquette overflows
+            raise InputError("the links hold NaN, infinite or huge numbers")
 
     @classmethod
     def _describe_array(cls, shape: tuple[int, ...], is_complex: bool) -> tuple[tuple[int, ...], Element, int]:
