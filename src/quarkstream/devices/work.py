@@ -12,22 +12,34 @@ class Work:
     bytes: float = 0
     single_flops: float = 0  # the FP32 flops that take as long: FP64 counts double, FP16 half, tensor cores nothing
 
+    def add(self, flops: float, size: float, single_flops: float) -> None:
+        self.flops += flops
+        self.bytes += size
+        self.single_flops += single_flops
+
 
 _counter: ContextVar[Work | None] = ContextVar("work counter", default=None)
 
 
 def count(flops: float, size: float, single_flops: float) -> None:
     if work := _counter.get():
-        work.flops += flops
-        work.bytes += size
-        work.single_flops += single_flops
+        work.add(flops, size, single_flops)
 
 
 @contextmanager
-def counting() -> Iterator[Work]:
-    work = Work()
+def counting(work: Work | None = None) -> Iterator[Work]:
+    """Count this block's work into `work`, or into a new total, and not into an enclosing one."""
+    work = work or Work()
     token = _counter.set(work)
     try:
         yield work
     finally:
         _counter.reset(token)
+
+
+@contextmanager
+def least_bytes(size: float) -> Iterator[None]:
+    """Count `size` bytes for this block: what its task must move, whatever its launches pass between themselves."""
+    with counting() as work:
+        yield
+    count(work.flops, size, work.single_flops)

@@ -10,7 +10,8 @@ from importlib.util import find_spec
 from statistics import median
 from typing import Any
 
-from quarkstream.bench.case import Bench, Result, case
+from quarkstream.bench.case import Bench, case
+from quarkstream.bench.result import Result
 from quarkstream.dataflow.llm.model import QWEN25_7B, Model
 
 SHAPES = (

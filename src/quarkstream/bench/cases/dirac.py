@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from quarkstream.bench.case import Bench, Result, case
+from quarkstream.bench.case import Bench, case
+from quarkstream.bench.result import Result
 from quarkstream.dirac import WilsonClover
 from quarkstream.dirac.hop import HOP_FLOPS, apply_hop, store
 from quarkstream.dirac.schur import SchurOperator

@@ -1,25 +1,53 @@
-"""Writing and loading gauge files. The files are in the system's temporary folder, and loads find them cached."""
+"""Files and NumPy arrays. The files are in the system's temporary folder, and loads find them cached."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from math import nan
 
-from quarkstream.bench.case import Bench, Result, case
-from quarkstream.io import load_gauge, save_gauge
+from quarkstream import io
+from quarkstream.bench.case import Bench, case, with_columns
+from quarkstream.bench.host import host_rates
+from quarkstream.bench.result import Result
+from quarkstream.lattice import Field, Propagator, Spinor
+
+_LARGEST_QUICK = 2**31  # bytes. The time of larger files and arrays follows from that of smaller ones.
+
+
+def _through_host(
+    bench: Bench, name: str, how: str, site_bytes: int, work: Callable[..., object], *inputs: Callable[[], object]
+) -> Result:
+    size = site_bytes * bench.U.lattice.volume
+    if bench.quick and size > _LARGEST_QUICK:
+        return Result(name, nan, note="not run")
+    result = bench.time(name, work, *inputs, budget=0)
+    result.host_seconds = size / host_rates(bench.device)[how]
+    result.details = {"host GB/s": size / result.seconds / 1e9}
+    return result
 
 
 @case
 def files(bench: Bench) -> Iterator[Result]:
-    ranks = bench.U.lattice.ranks
-    with TemporaryDirectory() as folder:
-        path = Path(ranks.broadcast(folder)) / "links"
-        for format in ("nersc", "ildg", "openqcd"):
-            works: dict[str, Callable[[], object]] = {
-                f"save {format}": partial(save_gauge, path, bench.U, format),
-                f"load and verify {format}": partial(load_gauge, path, bench.device),
-            }
-            for name, work in works.items():
-                seconds = bench.time(name, work, budget=0).seconds
-                yield Result(name, seconds, details={"file GB/s": path.stat().st_size / seconds / 1e9})
-        ranks.barrier()
+    path = bench.folder / "links"
+    for format in ("nersc", "ildg", "openqcd"):
+        yield _through_host(bench, f"save {format}", "write", 576, partial(io.save_gauge, path, bench.U, format))
+        yield _through_host(bench, f"load and verify {format}", "read", 576, partial(io.load_gauge, path, bench.device))
+
+
+@case
+def propagator_files(bench: Bench) -> Iterator[Result]:
+    path = bench.folder / "propagator.h5"
+    yield _through_host(bench, "save a propagator", "write", 2304, partial(io.save_propagator, path), bench.quark)
+    yield _through_host(bench, "load a propagator", "read", 2304, partial(io.load_propagator, path, None, bench.device))
+
+
+@case
+def arrays(bench: Bench) -> Iterator[Result]:
+    def array(columns: int) -> object:
+        return bench.quark(columns).to_numpy()
+
+    for columns in bench.columns:
+        read = partial((Propagator if columns == 12 else Spinor).from_numpy, lattice=bench.U.lattice)
+        for name, work, given in (("to_numpy", Field.to_numpy, bench.quark), ("from_numpy", read, array)):
+            yield _through_host(
+                bench, with_columns(name, columns), "copy", 192 * columns, work, partial(given, columns)
+            )

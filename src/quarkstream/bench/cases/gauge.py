@@ -1,17 +1,19 @@
 """Flow, link smearing, the heatbath, gauge fixing and loops."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from quarkstream import gauge
-from quarkstream.bench.case import Bench, Result, case
+from quarkstream.bench.case import Bench, case
+from quarkstream.bench.result import Result
 
 
 def _timed(bench: Bench, name: str, work: Callable[[], Any], describe: Callable[[Any], dict[str, Any]]) -> Result:
     """Time `work`, and describe what it returned, so that other codes' results can be compared."""
     last: dict[str, Any] = {}
     result = bench.time(name, lambda: last.update(value=work()))
-    result.details = describe(last["value"])
+    result.details = describe(last["value"]) if last else {}
     return result
 
 
@@ -24,45 +26,60 @@ def _flowed(flow: gauge.Flow) -> dict[str, Any]:
 
 
 @case
+def start(bench: Bench) -> Iterator[Result]:
+    yield bench.time("unit gauge field", partial(gauge.unit_gauge, bench.U.lattice))
+    yield bench.time("random gauge field", partial(gauge.random_gauge, bench.U.lattice, 0.3, 1))
+
+
+@case
 def flow(bench: Bench) -> Iterator[Result]:
-    U = bench.U
-    yield _timed(bench, "Wilson flow, 100 steps", lambda: gauge.gradient_flow(U, 0.02, 2, measure_every=100), _flowed)
-    yield _timed(bench, "Symanzik flow, 5 steps", lambda: gauge.gradient_flow(U, 0.02, 0.1, "symanzik", 5), _flowed)
-    yield bench.time("topological charge", lambda: gauge.topological_charge(U))
+    for action, steps in (("Wilson", bench.steps(100, 5)), ("Symanzik", bench.steps(5, 2))):
+        work = partial(gauge.gradient_flow, bench.U, 0.02, 0.02 * steps, action.lower(), steps)
+        yield _timed(bench, f"{action} flow, {steps} steps", work, _flowed)
+    yield bench.time("topological charge", partial(gauge.topological_charge, bench.U))
+    yield bench.time("energy density", partial(gauge.energy_density, bench.U))
 
 
 @case
 def stout(bench: Bench) -> Iterator[Result]:
-    yield _timed(bench, "stout, 20 steps", lambda: gauge.stout_smear(bench.U, 0.125, 20), _plaquette)
+    steps = bench.steps(20, 6)
+    yield _timed(bench, f"stout, {steps} steps", partial(gauge.stout_smear, bench.U, 0.125, steps), _plaquette)
 
 
 @case
 def ape(bench: Bench) -> Iterator[Result]:
-    yield _timed(bench, "spatial APE, 10 steps", lambda: gauge.ape_smear(bench.U, 2.5, 10, "xyz"), _plaquette)
+    yield _timed(bench, "spatial APE, 10 steps", partial(gauge.ape_smear, bench.U, 2.5, 10, "xyz"), _plaquette)
 
 
 @case
 def hyp(bench: Bench) -> Iterator[Result]:
-    yield _timed(bench, "HYP, 1 step", lambda: gauge.hyp_smear(bench.U), _plaquette)
+    yield _timed(bench, "HYP, 1 step", partial(gauge.hyp_smear, bench.U), _plaquette)
 
 
 @case
 def heatbath(bench: Bench) -> Iterator[Result]:
-    name = "heatbath and 4 overrelaxation sweeps, 10 updates"
-    yield _timed(bench, name, lambda: gauge.heatbath(bench.U, 6.0, 10, seed=1), _plaquette)
+    updates = bench.steps(10, 3)
+    name = f"heatbath and 4 overrelaxation sweeps, {updates} updates"
+    yield _timed(bench, name, partial(gauge.heatbath, bench.U, bench.beta, updates, seed=1), _plaquette)
+    chain = partial(gauge.quenched_ensemble, bench.U.lattice, bench.beta, 2, 1, thermalisation=1, separation=1)
+    yield bench.time("quenched ensemble, 2 fields of 1 update", lambda: list(chain()))
 
 
 @case
 def loops(bench: Bench) -> Iterator[Result]:
     U = bench.U
-    yield _timed(bench, "plaquette", lambda: gauge.plaquette(U), lambda value: {"plaquette": value})
-    yield bench.time("Polyakov loop", lambda: gauge.polyakov_loop(U))
+    yield _timed(bench, "plaquette", partial(gauge.plaquette, U), lambda value: {"plaquette": value})
+    yield bench.time("plaquette of each plane", partial(gauge.plane_plaquettes, U))
+    yield bench.time("link trace", partial(gauge.link_trace, U))
+    yield bench.time("Polyakov loop", partial(gauge.polyakov_loop, U))
     size = min(4, *U.lattice.dims)
-    yield bench.time(f"Wilson loops up to {size}x{size}", lambda: gauge.wilson_loops(U, size, size))
+    yield bench.time(f"Wilson loops up to {size}x{size}", partial(gauge.wilson_loops, U, size, size))
 
 
 @case
 def gauge_fixing(bench: Bench) -> Iterator[Result]:
-    yield _timed(
-        bench, "Coulomb gauge", lambda: gauge.fix_gauge(bench.U, "coulomb"), lambda U: {"trace": gauge.link_trace(U)}
-    )
+    U = bench.U
+    yield bench.time("Coulomb gauge", partial(gauge.fix_gauge, U, "coulomb"), iterates=True)
+    transformation = partial(gauge.fixing_transformation, U, "landau")
+    yield bench.time("transformation to Landau gauge", transformation, iterates=True)
+    yield bench.time("gauge transformation", partial(gauge.gauge_transform, U), partial(transformation, tol=1.0))

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from quarkstream.bench.case import Bench, Result, case
+from quarkstream.bench.case import Bench, case
+from quarkstream.bench.result import Result
 from quarkstream.dirac import WilsonClover
 from quarkstream.dirac.hop import store
 from quarkstream.dirac.schur import SchurOperator

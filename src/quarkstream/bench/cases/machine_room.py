@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 
-from quarkstream.bench.case import Bench, Result, case
+from quarkstream.bench.case import Bench, case
+from quarkstream.bench.result import Result
 from quarkstream.dataflow.gemm.timing import gemm
 from quarkstream.dataflow.llm import serving
 from quarkstream.dataflow.llm.model import QWEN25_7B

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
 
-from quarkstream.bench.case import Bench, Result, case
+from quarkstream.bench.case import Bench, case
+from quarkstream.bench.result import Result
 from quarkstream.dirac.hop import HOP_FLOPS
 from quarkstream.dirac.wilson import bare_mass
 from quarkstream.solvers.krylov import DEGREE

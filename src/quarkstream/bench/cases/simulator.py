@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from quarkstream.bench.case import Bench, Result, case
+from quarkstream.bench.case import Bench, case
+from quarkstream.bench.result import Result
 from quarkstream.dataflow import Core, Program, Region
 
 _TILE = (8, 128)  # of FP32 numbers

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from quarkstream.bench.case import Bench, Result, case
+from quarkstream.bench.case import Bench, case
+from quarkstream.bench.result import Result
 from quarkstream.devices.work import counting
 from quarkstream.dirac import WilsonClover
 from quarkstream.kernel.ir import F32, F64

@@ -1,0 +1,83 @@
+"""Whole commands, run in this process, each followed by its parts. Under MPI they are left out."""
+
+import io
+from collections.abc import Iterator
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import quarkstream.workflow.demo
+import quarkstream.workflow.runner
+import quarkstream.workflow.spectrum  # noqa: F401 (a module must be loaded before its calls are timed)
+from quarkstream.bench.case import Bench, case
+from quarkstream.bench.cases.measure import MOMENTA, STEPS, WIDTH
+from quarkstream.bench.host import host_rates
+from quarkstream.bench.parts import LOAD, SAVE, timed_parts
+from quarkstream.bench.result import Result
+
+_JOB = """
+configurations = '{file}'
+action.csw = {csw}
+quarks.light.kappa = {kappa}
+smearing.gauss = {{ width = {width}, steps = {steps}, links = {{ method = "ape", factor = 2.5, steps = 20 }} }}
+sources.shell = {{ smearing = "gauss", sinks = ["point", "gauss"] }}
+measure = {{ hadrons = ["pion", "rho", "a0", "a1", "b1", "nucleon", "nucleon_minus"], momenta = {momenta} }}
+"""
+
+
+def _command(bench: Bench, name: str, *arguments: object, job: str = "") -> Iterator[Result]:
+    """A Path without a folder names a file in a new one. A `job` is written there as job.toml."""
+    parts: dict[str, Result] = {}
+
+    def work() -> None:
+        nonlocal parts
+        with TemporaryDirectory(dir=bench.folder) as folder, timed_parts(bench.device) as parts:
+            Path(folder, "job.toml").write_text(job)
+            words = [str(folder / word if isinstance(word, Path) else word) for word in arguments]
+            with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                bench.invoke([*words, "--device", bench.device.name, "--json"])
+
+    if bench.U.lattice.ranks.size > 1:
+        return
+    whole = bench.time(name, work, budget=0)
+    for part, how in ((LOAD, "read"), (SAVE, "write")):
+        if part in parts:
+            parts[part].host_seconds = 576 * bench.U.lattice.volume / host_rates(bench.device)[how]
+    yield replace(whole, host_seconds=sum(part.host_seconds for part in parts.values()))
+    rest = Result("the rest", whole.seconds - sum(part.seconds for part in parts.values()))
+    for result in () if whole.note else (*parts.values(), rest):
+        yield replace(result, name=f"{name}: {result.name}", details={"of the job": result.seconds / whole.seconds})
+
+
+@case
+def file_commands(bench: Bench) -> Iterator[Result]:
+    yield from _command(bench, "info", "info", bench.gauge_file)
+    yield from _command(bench, "convert to NERSC", "convert", bench.gauge_file, Path("links.nersc"))
+
+
+@case
+def gauge_commands(bench: Bench) -> Iterator[Result]:
+    options = ("--dims", bench.U.lattice, "--beta", bench.beta, "--thermalisation", 20, "--out", Path("fields"))
+    yield from _command(bench, "generate, 1 field of 20 updates", "generate", *options)
+    steps = 100 if bench.device.is_gpu else 10
+    yield from _command(bench, f"flow, {steps} steps", "flow", bench.gauge_file, "--until", 0.02 * steps)
+
+
+@case
+def spectrum(bench: Bench) -> Iterator[Result]:
+    yield from _command(bench, "spectrum", "spectrum", bench.gauge_file, "--kappa", bench.kappas[0], "--csw", bench.csw)
+
+
+@case
+def job(bench: Bench) -> Iterator[Result]:
+    """Mesons and nucleons from a smeared source, at point and smeared sinks."""
+    values = {"file": bench.gauge_file, "csw": bench.csw, "kappa": bench.kappas[0], "width": WIDTH, "steps": STEPS}
+    text = _JOB.format(**values, momenta=list(map(list, MOMENTA)))
+    yield from _command(bench, "run", "run", Path("job.toml"), job=text)
+
+
+@case
+def demo(bench: Bench) -> Iterator[Result]:
+    """It has its own lattice."""
+    yield from _command(bench, "demo", "demo", "--plot", Path("demo.png"))
