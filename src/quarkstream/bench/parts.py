@@ -64,7 +64,8 @@ def timed_parts(device: Device) -> Iterator[dict[str, Result]]:
         modules = [module for name, module in sys.modules.items() if name.startswith("quarkstream.")]
         for path, function in functions.items():
             owner, _, attribute = path.rpartition(".") if "." in path.split(":")[1] else ("", "", function.__name__)
+            wrapper = timed(function, _PARTS[path])
             for holder in [resolve_name(f"quarkstream.{owner}")] if owner else modules:
                 if vars(holder).get(attribute) is function:
-                    patches.enter_context(patch.object(holder, attribute, timed(function, _PARTS[path])))
+                    patches.enter_context(patch.object(holder, attribute, wrapper))
         yield parts
