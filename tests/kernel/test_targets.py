@@ -57,6 +57,7 @@ def test_other_vector_widths_run_here_and_compile_for_their_processor(monkeypatc
     monkeypatch.setattr(jit, "object_code", compile_for_both)
     device = CpuDevice()
     device.lanes = device.tile = lanes
+    device.registers = target.registers
     solve(device, "multigrid")
 
 

@@ -51,6 +51,7 @@ class Device(ABC):
     is_gpu = False
     fastest: Type = F32  # the narrowest storage that pays
     lanes: int = 1  # sites per vector register, at most
+    registers: int = 255  # real numbers that a kernel can hold for a site
     tile: int  # sites that are interleaved in memory, at most
     blocking: tuple[tuple[int, int, int, int], ...]  # nested blocks of sites that share a cache, smallest first
 

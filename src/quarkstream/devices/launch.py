@@ -60,7 +60,9 @@ class Kernel:
         storages = tuple(buffer.storage for buffer in buffers)
         precision = precision or widest([s.type for s in storages if s.per_site and s.type.is_float] or [F64])
         columns = columns or max(storage.columns for storage in storages)
-        signature = Signature(self.function, described, storages, device.arithmetic(precision), columns)
+        signature = Signature(
+            self.function, described, storages, device.arithmetic(precision), columns, device.registers
+        )
         return traced_once(signature), buffers, numbers
 
 

@@ -1,6 +1,7 @@
 """The Wilson hopping term."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,47 @@ from quarkstream.kernel.algebra import GAMMA
 from quarkstream.kernel.tracer import Site
 
 HOP_FLOPS = 1320  # the conventional count for one site and column
+_STEPS = tuple(product(range(4), SIGNS))
+
+
+def _projector(mu: int, sign: int, adjoint: bool) -> np.ndarray:
+    """1 - sign gamma_mu. It has rank two, and equals its first two columns times its first two rows."""
+    return np.eye(4) - (-sign if adjoint else sign) * GAMMA[mu]
 
 
 def hop_from(x: Site, links: HopLinks, psi: Any, mu: int, sign: int, adjoint: bool = False) -> Any:
-    """(1 - sign gamma_mu) U psi(x + sign mu). The projector has rank two, so only two spins meet the link."""
-    projector = np.eye(4) - (-sign if adjoint else sign) * GAMMA[mu]
+    """(1 - sign gamma_mu) U psi(x + sign mu). Only two spins meet the link."""
+    projector = _projector(mu, sign, adjoint)
     half = projector[:2] @ psi[x.step(mu, sign)]
     transported = (links.at(x, mu, sign) @ half.T).T
     return projector[:, :2] @ transported
 
 
+def _hop_by_parts(x: Site, links: HopLinks, psi: Any, adjoint: bool) -> Any:
+    """The sum of `hop_from` over the steps, summed by parts so that it fits few registers.
+
+    With t_n the two spins that step n transports, the sum of P_n t_n is that of (P_n - P_n+1) (t_0 + ... + t_n).
+    Each product then goes straight into one running sum, which is also the result's two upper spins.
+    """
+    projectors = [*(_projector(mu, sign, adjoint) for mu, sign in _STEPS), np.zeros((4, 4))]
+    groups = [[0], [1]] if x.registers < 32 else [[0, 1]]
+    terms = list(product(groups, range(len(_STEPS))))
+    if x.columns == 1:  # each link then comes from memory, and is best used up at once
+        terms.sort(key=lambda term: term[1])
+    running, total = np.zeros((2, 3), object), 0
+    for spins, n in terms:
+        U, neighbour = links.at(x, *_STEPS[n]), psi[x.step(*_STEPS[n])]
+        for colour in range(3):
+            running[spins] += np.outer(projectors[n][spins] @ neighbour[:, colour], U[:, colour])
+        total = total + (projectors[n] - projectors[n + 1])[:, spins] @ running[spins]
+    return total
+
+
 def hop(x: Site, links: HopLinks, psi: Any, adjoint: bool = False) -> Any:
     """H psi at x: the sum over all eight neighbours. The Dirac operator is A - H/2."""
-    return sum(hop_from(x, links, psi, mu, sign, adjoint) for mu in range(4) for sign in SIGNS)
+    if x.registers <= 32:
+        return _hop_by_parts(x, links, psi, adjoint)
+    return sum(hop_from(x, links, psi, mu, sign, adjoint) for mu, sign in _STEPS)
 
 
 @Kernel

@@ -77,8 +77,8 @@ class Node:
 class Graph:
     """Makes nodes, and returns the existing one where an equal node was made before."""
 
-    def __init__(self, precision: Type) -> None:
-        self.precision = precision
+    def __init__(self, precision: Type, columns: int, registers: int) -> None:
+        self.precision, self.columns, self.registers = precision, columns, registers
         self._nodes: dict[tuple[Any, ...], Node] = {}
 
     def node(self, op: str, kind: Type, args: tuple[Node, ...] = (), attr: Any = None) -> Node:

@@ -34,6 +34,7 @@ class Trace:
         self.name, self.nodes, self.storages, self.columns = name, nodes, storages, columns
         self.loads, self.stores = self._accesses("load"), self._accesses("store")
         self.sums = [node for node in nodes if node.op == "sum"]
+        self.summed = sorted({node.attr[0] for node in self.sums})
         self.displacements: list[Displacement] = [node.attr for node in nodes if node.op == "neighbour"]
         self.written = {access.slot for access in self.stores}
         for access, stores in self.stores.items():
@@ -53,24 +54,34 @@ class Trace:
                 found[Access.of(node)].append(node)
         return dict(found)
 
-    def _times(self, node: Node) -> int:
+    @cached_property
+    def by_site(self) -> set[Node]:
+        """The nodes whose values differ from site to site."""
+        found: set[Node] = set()
+        for node in self.nodes:
+            if node.op in ("site", "neighbour") or not found.isdisjoint(node.args):
+                found.add(node)
+        return found
+
+    def times(self, node: Node) -> int:
+        """How often a site computes `node`."""
         return self.columns if node.by_column else 1
 
     @cached_property
     def flops(self) -> int:
         """Floating-point operations per site, over all columns."""
-        return sum(node.flops * self._times(node) for node in self.nodes)
+        return sum(node.flops * self.times(node) for node in self.nodes)
 
     @cached_property
     def single_flops(self) -> float:
         """The same, each weighted by its width over that of FP32."""
-        return sum(node.flops * self._times(node) * node.type.bytes / 4 for node in self.nodes)
+        return sum(node.flops * self.times(node) * node.type.bytes / 4 for node in self.nodes)
 
     @cached_property
     def bytes(self) -> int:
         """The least memory traffic per site: each number that is read or written counts once."""
         moved = {
-            (node.op, node.attr): node.type.bytes * self._times(node)
+            (node.op, node.attr): node.type.bytes * self.times(node)
             for node in self.nodes
             if node.op in ("load", "store") and self.storages[node.attr[0]].per_site
         }

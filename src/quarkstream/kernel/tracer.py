@@ -41,6 +41,7 @@ class Signature(NamedTuple):
     storages: tuple[Storage, ...]
     precision: Type
     columns: int
+    registers: int
 
 
 class Site:
@@ -66,9 +67,19 @@ class Site:
         return Real(self._graph, self._graph.node("column", U32))
 
     @property
+    def columns(self) -> int:
+        """How many columns the kernel runs over."""
+        return self._graph.columns
+
+    @property
     def precision(self) -> Type:
         """The type of the kernel's arithmetic."""
         return self._graph.precision
+
+    @property
+    def registers(self) -> int:
+        """How many real numbers the device can hold for a site without going to memory."""
+        return self._graph.registers
 
 
 class TracedArray:
@@ -147,7 +158,7 @@ class TracedArray:
 
 
 def trace(signature: Signature) -> Trace:
-    graph = Graph(signature.precision)
+    graph = Graph(signature.precision, signature.columns, signature.registers)
     outputs: dict[Any, Node] = {}
     arrays = [TracedArray(graph, slot, storage, outputs) for slot, storage in enumerate(signature.storages)]
 

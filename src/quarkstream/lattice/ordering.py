@@ -9,10 +9,11 @@ def lane_translations(dims: Sequence[int], lanes: int) -> list[list[int]]:
     """Up to log2(lanes) independent half-lattice translations that keep parity, each as a list of its directions.
 
     A vector holds a site and its images under them. The neighbours of a vector are then again a vector, up to an
-    exchange of lanes. There are always at least three, so any even extents fill eight lanes.
+    exchange of lanes. There are always at least three, so any even extents fill eight lanes. Time is halved last:
+    stencils sweep along it, and thin time slices stay in the cache.
     """
     odd_halves = [mu for mu in (3, 2, 1, 0) if dims[mu] // 2 % 2]
-    translations = [[mu] for mu in (3, 2, 1, 0) if mu not in odd_halves]
+    translations = [[mu] for mu in (2, 1, 0, 3) if mu not in odd_halves]
     translations += [[mu, odd_halves[-1]] for mu in odd_halves[:-1]]
     return translations[: lanes.bit_length() - 1]
 

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from quarkstream.devices.cpu.builder import Builder, chunk_function, shared_chunks
-from quarkstream.devices.cpu.memory import SCALAR
+from quarkstream.devices.cpu.builder import SCALAR, Builder, chunk_function, shared_chunks
 from quarkstream.kernel.ir import F32, Type
 
 

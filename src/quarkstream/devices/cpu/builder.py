@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from quarkstream.kernel.ir import BOOL, F16, F32, F64, U32
+
+SCALAR = {BOOL: "i1", U32: "i32", F16: "half", F32: "float", F64: "double"}
+
 
 class Builder:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._stack: list[str] = []
+        self._declarations: set[str] = set()
         self._count = 0
         self.block = "entry"
 
@@ -24,9 +29,18 @@ class Builder:
         self._lines.append(f"{name} = {instruction}")
         return name
 
-    def stack(self, kind: str, count: int) -> str:
+    def intrinsic(self, result: str, name: str, *arguments: tuple[str, Any]) -> str:
+        """Call one of LLVM's own functions. Each argument is a type and a value."""
+        self._declarations.add(f"declare {result} @llvm.{name}({', '.join(kind for kind, _ in arguments)})\n")
+        call = f"call {result} @llvm.{name}({', '.join(f'{kind} {value}' for kind, value in arguments)})"
+        if result != "void":
+            return self.value(call)
+        self.do(call)
+        return ""
+
+    def stack(self, kind: str, count: int, alignment: int = 64) -> str:
         name = self._name("%stack")
-        self._stack.append(f"{name} = alloca {kind}, i32 {count}, align 64")
+        self._stack.append(f"{name} = alloca {kind}, i32 {count}, align {alignment}")
         return name
 
     def offset(self, kind: str, pointer: str, index: Any) -> str:
@@ -78,13 +92,15 @@ class Builder:
 
     def function(self, header: str, attributes: str = "") -> str:
         body = "\n".join([*self._stack, *self._lines])
-        return f"define {header} nounwind {attributes} {{\nentry:\n{body}\nret void\n}}\n"
+        declarations = "".join(sorted(self._declarations))
+        return f"{declarations}define {header} nounwind {attributes} {{\nentry:\n{body}\nret void\n}}\n"
 
 
 def shared_chunks(pointers: int, partial_sums: int = 0) -> str:
     """`void run(i64* arguments, i64* next_chunk)`: every thread calls it, and calls @chunk until no work is left.
 
-    The arguments are start, stop, chunk size, the chunks' partial sums, `pointers` pointers, and any numbers.
+    The arguments are start, stop, chunk size, the chunks' partial sums, `pointers` pointers, and any numbers. After
+    `next_chunk` stands how many chunks a thread takes at a time.
     """
     builder = Builder()
     kinds = ["i64"] * 3 + ["ptr"] * (1 + pointers)
@@ -93,15 +109,17 @@ def shared_chunks(pointers: int, partial_sums: int = 0) -> str:
         for index, kind in enumerate(kinds)
     )
     numbers = builder.offset("i64", "%arguments", len(kinds))
+    run = builder.value(f"load i64, ptr {builder.offset('i64', '%next_chunk', 1)}")
     with builder.loop(0, 1, 0):
-        index = builder.value("atomicrmw add ptr %next_chunk, i64 1 monotonic")
-        first = builder.value(f"add i64 {start}, {builder.value(f'mul i64 {index}, {size}')}")
-        builder.do(f"br i1 {builder.value(f'icmp slt i64 {first}, {stop}')}, label %work, label %done")
-        builder.do("done:\nret void\nwork:")
-        last = builder.least(builder.value(f"add i64 {first}, {size}"), stop)
-        sums = builder.offset(f"[{partial_sums} x double]", partials, index)
-        rest = "".join(f", ptr {pointer}" for pointer in arrays)
-        builder.do(f"call void @chunk(i64 {first}, i64 {last}, ptr {sums}, ptr {numbers}{rest})")
+        taken = builder.value(f"atomicrmw add ptr %next_chunk, i64 {run} monotonic")
+        with builder.loop(taken, builder.value(f"add i64 {taken}, {run}")) as index:
+            first = builder.value(f"add i64 {start}, {builder.value(f'mul i64 {index}, {size}')}")
+            builder.do(f"br i1 {builder.value(f'icmp slt i64 {first}, {stop}')}, label %work, label %done")
+            builder.do("done:\nret void\nwork:")
+            last = builder.least(builder.value(f"add i64 {first}, {size}"), stop)
+            sums = builder.offset(f"[{partial_sums} x double]", partials, index)
+            rest = "".join(f", ptr {pointer}" for pointer in arrays)
+            builder.do(f"call void @chunk(i64 {first}, i64 {last}, ptr {sums}, ptr {numbers}{rest})")
     return builder.function("void @run(ptr %arguments, ptr %next_chunk)")
 
 

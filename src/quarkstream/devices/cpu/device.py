@@ -24,6 +24,7 @@ from quarkstream.kernel.trace import Trace
 from quarkstream.launcher import share_of_cores
 
 _CHUNK_WORK = 2_000_000  # flops plus bytes. Chunks, and so sums, do not depend on the number of threads.
+_RUNS_PER_THREAD = 16  # Long runs of chunks keep neighbours in one core's cache; many keep all threads busy.
 _CACHED_BYTES = 2**22
 
 
@@ -52,11 +53,12 @@ def _streamed(trace: Trace, sites: Sites, buffers: Sequence[Buffer], width: int)
 
 class CpuDevice(Device):
     name = "cpu"
-    blocking = ((16, 4, 4, 1 << 20),)
+    blocking = ((16, 8, 8, 1 << 20),)
 
     def __init__(self, threads: int | None = None) -> None:
         self.target = host_target()
         self.lanes = self.tile = self.target.vector_bytes // 4
+        self.registers = self.target.registers
         self.fastest = F16 if self.target.converts_halves else F32
         self.threads = threads or default_threads()
         self._pool = ThreadPoolExecutor(max(self.threads - 1, 1), "quarkstream")
@@ -81,7 +83,7 @@ class CpuDevice(Device):
         return Layout(tuple(range(0, size, width)), stride, size, width, 1), stride * tile // width
 
     def _compile(self, trace: Trace, width: int, streamed: frozenset[int]) -> NativeFunction:
-        return NativeFunction(printed(print_llvm, trace, width, streamed), self.target)
+        return NativeFunction(printed(print_llvm, trace, width, self.registers, streamed), self.target)
 
     def in_parallel(self, work: Callable[[], None], pieces: int) -> None:
         """Call `work` on up to `pieces` threads. It must share out the pieces itself."""
@@ -96,9 +98,10 @@ class CpuDevice(Device):
     def _launcher(self, function: NativeFunction, words: np.ndarray, alive: object) -> Step:
         """`words` are the arguments of `shared_chunks`."""
         arguments, chunks = self.pointer(words), -(-int(words[1] - words[0]) // int(words[2]))
+        run = max(chunks // (_RUNS_PER_THREAD * self.threads), 1)
 
         def step(_alive: object = (words, alive)) -> None:
-            next_chunk = ctypes.byref(ctypes.c_int64(0))
+            next_chunk = (ctypes.c_int64 * 2)(0, run)
             self.in_parallel(lambda: function.call(arguments, next_chunk), chunks)
 
         return step

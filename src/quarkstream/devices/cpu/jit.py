@@ -25,10 +25,17 @@ class Target(NamedTuple):
         return 32 if "+avx" in self.features or self.cpu == "x86-64-v3" else 16
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.is_arm or self.vector_bytes == 64 else 16
+
+    @property
     def converts_halves(self) -> bool:
         """Whether one instruction converts a vector of 16-bit numbers."""
-        is_arm = self.triple.startswith(("aarch64", "arm64"))
-        return is_arm or "+f16c" in self.features or self.cpu in ("x86-64-v3", "x86-64-v4")
+        return self.is_arm or "+f16c" in self.features or self.cpu in ("x86-64-v3", "x86-64-v4")
 
 
 def host_target() -> Target:

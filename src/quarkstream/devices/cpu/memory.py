@@ -1,13 +1,14 @@
 """Prints the loads and stores of a CPU kernel, whose vectors run across sites."""
 
+from collections import Counter
 from typing import NamedTuple
 
-from quarkstream.devices.cpu.builder import Builder
-from quarkstream.kernel.ir import BOOL, F16, F32, F64, NO_SITE, U32, Node
+from quarkstream.devices.cpu.builder import SCALAR, Builder
+from quarkstream.kernel.ir import NO_SITE, Node
 from quarkstream.kernel.storage import Layout
 from quarkstream.kernel.trace import Access, Trace
 
-SCALAR = {BOOL: "i1", U32: "i32", F16: "half", F32: "float", F64: "double"}
+_LINE = 64  # bytes in a cache line
 
 
 class Place(NamedTuple):
@@ -16,35 +17,67 @@ class Place(NamedTuple):
     pointer: str
     offsets: dict[int, int]
     kind: str  # "vector"; "scalar", shared by all lanes; or "staged", a stack copy that is moved lane by lane
-    upcoming: str = ""  # for a neighbour: where its next column, or else the next vector of sites, lies
+    source: str = ""  # for a neighbour: where it lies in its field, as `pointer` may lead to a copy
 
 
 class MemoryPrinter:
     """Whole vectors are read in place. Any other access goes through the stack, so the arithmetic never branches."""
 
-    def __init__(self, builder: Builder, trace: Trace, width: int, names: dict[Node, str], by_site: set[Node]) -> None:
-        self.builder, self.trace, self.width, self.names, self.by_site = builder, trace, width, names, by_site
-        self.streamed: frozenset[int] = frozenset()  # slots whose stores bypass the caches
+    def __init__(
+        self, builder: Builder, trace: Trace, width: int, names: dict[Node, str], streamed: frozenset[int]
+    ) -> None:
+        self.builder, self.trace, self.width, self.names = builder, trace, width, names
+        self.streamed = streamed  # slots whose stores bypass the caches
         self.first_lane: dict[Node, str] = {}  # as i64, where the printer knows it without the vector
-        self._prefetched: set[tuple[str, int]] = set()
+        self._stores_done: Counter[Access] = Counter()
         self._places: dict[tuple[Access, str], Place] = {}
 
     def load(self, node: Node) -> str:
         place, scalar = self._place(node), SCALAR[node.type]
         pointer = self.builder.offset(scalar, place.pointer, place.offsets[node.attr[1]])
-        self._prefetch(place, node)
         if place.kind == "scalar":
-            return self.builder.splat(scalar, self.builder.value(f"load {scalar}, ptr {pointer}"), self.width)
-        return self.builder.value(f"load <{self.width} x {scalar}>, ptr {pointer}, align 1")
+            return self.builder.splat(scalar, self.builder.value(f"load volatile {scalar}, ptr {pointer}"), self.width)
+        return self.builder.value(f"load volatile <{self.width} x {scalar}>, ptr {pointer}, align 1")
 
-    def _prefetch(self, place: Place, node: Node) -> None:
-        """A stencil reads more streams than the hardware follows, and would wait for each."""
+    def reads_whole_vector(self, node: Node) -> bool:
+        """Whether `node` is a load that needs no arithmetic to be located."""
+        if node.op != "load" or not self._lanes_are_adjacent(self.trace.storages[node.attr[0]].layout):
+            return False
+        return node.args[0].op in ("site", "neighbour") and node.args[1].op in ("column", "const")
+
+    def locate(self, loads: list[Node]) -> None:
+        """Find the places of `loads` now, so that no branch interrupts the arithmetic that uses them."""
+        for node in loads:
+            self._place(node)
+
+    def line_of(self, node: Node) -> tuple[Access, int]:
         storage = self.trace.storages[node.attr[0]]
-        line = storage.layout.offsets[node.attr[1]] * storage.type.bytes // 64
-        if place.upcoming and (place.upcoming, line) not in self._prefetched:
-            self._prefetched.add((place.upcoming, line))
-            pointer = self.builder.value(f"getelementptr i8, ptr {place.upcoming}, i64 {64 * line}")
-            self.builder.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
+        return Access.of(node), storage.layout.offsets[node.attr[1]] * storage.type.bytes // _LINE
+
+    def upcoming(self, column: str) -> list[tuple[str, int]]:
+        """The cache lines to fetch during a column: those of the next, and a share of the next sites' common data.
+
+        A stencil reads more streams than the hardware follows. The streams take turns, two lines at a time, so that
+        the slow ones do not fill the core's queue of misses.
+        """
+        turns: list[tuple[float, str, int]] = []
+        for (access, op), place in self._places.items():
+            storage, pointer = self.trace.storages[access.slot], place.source or place.pointer
+            if op == "store" or place.kind != "vector" or storage.layout.tile == 1:
+                continue
+            lines = sorted({self.line_of(node)[1] for node in self.trace.loads[access]})
+            ahead = storage.layout.pack_stride if access.column.by_column else storage.layout.tile_stride
+            if self.trace.columns > 1 and not access.column.by_column:
+                share = -(-(lines[-1] + 1 - lines[0]) // self.trace.columns)
+                pointer = self.builder.value(f"getelementptr [{_LINE * share} x i8], ptr {pointer}, i64 {column}")
+                lines = list(range(lines[0], lines[0] + share))
+            for index, line in enumerate(lines):
+                turns.append(((index | 1) / len(lines), pointer, ahead * storage.type.bytes + _LINE * line))
+        return [(pointer, offset) for _, pointer, offset in sorted(turns, key=lambda turn: turn[0])]
+
+    def prefetch(self, pointer: str, offset: int) -> None:
+        line = self.builder.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+        self.builder.intrinsic("void", "prefetch.p0", ("ptr", line), ("i32", 0), ("i32", 2), ("i32", 1))
 
     def store(self, node: Node) -> None:
         access, place, scalar = Access.of(node), self._place(node), SCALAR[node.type]
@@ -53,7 +86,8 @@ class MemoryPrinter:
         streams = place.kind == "vector" and access.slot in self.streamed
         manner = f"{self.width * node.type.bytes}, !nontemporal !{{i32 1}}" if streams else "1"
         self.builder.do(f"store <{self.width} x {scalar}> {value}, ptr {pointer}, align {manner}")
-        if place.kind == "staged" and node is self.trace.stores[access][-1]:
+        self._stores_done[access] += 1
+        if place.kind == "staged" and self._stores_done[access] == len(self.trace.stores[access]):
             self._move_lanes(access, place, outward=True)
 
     def _place(self, node: Node) -> Place:
@@ -67,7 +101,7 @@ class MemoryPrinter:
         layout, scalar = storage.layout, SCALAR[storage.type]
         nodes = (self.trace.loads if op == "load" else self.trace.stores)[access]
         offsets = {node.attr[1]: layout.offsets[node.attr[1]] for node in nodes}
-        if access.column not in self.by_site:
+        if access.column not in self.trace.by_site:
             column = self._lane(access.column, None)
             if op == "load" and access.site.op == "const":
                 return Place(self._address(access.slot, self._lane(access.site, None), column), offsets, "scalar")
@@ -89,7 +123,7 @@ class MemoryPrinter:
     def _lane(self, node: Node, lane: str | None) -> str:
         if node.op == "const":
             return str(node.attr)
-        if node in self.first_lane and (lane is None or node not in self.by_site):
+        if node in self.first_lane and (lane is None or node not in self.trace.by_site):
             return self.first_lane[node]
         entry = self.builder.value(f"extractelement <{self.width} x i32> {self.names[node]}, i64 {lane or 0}")
         return self.builder.value(f"zext i32 {entry} to i64")
@@ -116,9 +150,7 @@ class MemoryPrinter:
         source = self._address(access.slot, start, column)
         if width == 1:
             return Place(source, offsets, "vector")
-        upcoming = ""
-        if storage.columns == self.trace.columns:
-            upcoming = builder.value(f"getelementptr {scalar}, ptr {source}, i64 {storage.layout.pack_stride}")
+        in_field = source
         low, high = min(offsets.values()), max(offsets.values())
         source, copy = builder.offset(scalar, source, low), builder.stack(scalar, high - low + width)
         exchanged = builder.value(f"icmp ne i64 {first}, {start}")
@@ -134,7 +166,7 @@ class MemoryPrinter:
                     builder.do(f"store {vector} {entry}, ptr {builder.offset(scalar, copy, at)}, align 1")
                 origin = builder.value(f"select i1 {test}, ptr {copy}, ptr {origin}")
         pointer = builder.value(f"select i1 {exchanged}, ptr {copy}, ptr {source}")
-        return Place(pointer, {component: offset - low for component, offset in offsets.items()}, "vector", upcoming)
+        return Place(pointer, {component: offset - low for component, offset in offsets.items()}, "vector", in_field)
 
     def _move_lanes(self, access: Access, place: Place, outward: bool) -> None:
         builder, storage = self.builder, self.trace.storages[access.slot]

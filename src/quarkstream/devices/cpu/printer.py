@@ -1,74 +1,105 @@
 """Prints a trace as LLVM IR with explicit vectors across sites, and a loop over columns."""
 
-import struct
-
-import numpy as np
-
+from quarkstream.devices.cpu.arithmetic import ArithmeticPrinter
 from quarkstream.devices.cpu.builder import Builder, chunk_function, shared_chunks
-from quarkstream.devices.cpu.memory import SCALAR, MemoryPrinter
-from quarkstream.kernel.ir import BOOL, F16, F32, F64, FUNCTIONS, U32, Node, Type
+from quarkstream.devices.cpu.memory import MemoryPrinter
+from quarkstream.devices.cpu.registers import Move, fit_registers, store_early
+from quarkstream.kernel.ir import F64, U32, Node
 from quarkstream.kernel.trace import Trace
 
-_FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "lt": "fcmp olt", "le": "fcmp ole"}
-_FLOAT_OPS["eq"] = "fcmp oeq"
-_INTEGER_OPS = {"div": "udiv", "mod": "urem", "shr": "lshr", "lt": "icmp ult", "le": "icmp ule", "eq": "icmp eq"}
+_INDICES = ("site", "column", "neighbour")
 
 
-def print_llvm(trace: Trace, width: int, streamed: frozenset[int]) -> str:
-    printer = _Printer(trace, width)
-    printer.memory.streamed = streamed
-    return printer.module()
+def print_llvm(trace: Trace, width: int, registers: int, streamed: frozenset[int]) -> str:
+    return _Printer(trace, width, registers, streamed).module()
 
 
 class _Printer:
-    def __init__(self, trace: Trace, width: int) -> None:
-        self.trace, self.width = trace, width
+    """Loads and spills are volatile, or LLVM would merge them and undo the plan for the registers."""
+
+    def __init__(self, trace: Trace, width: int, registers: int, streamed: frozenset[int]) -> None:
+        self.trace, self.width, self.registers = trace, width, registers
         self.builder = Builder()
         self.names: dict[Node, str] = {}
-        self.declarations = {"declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"}
-        by_site: set[Node] = set()
-        for node in trace.nodes:
-            if node.op in ("site", "neighbour") or any(arg in by_site for arg in node.args):
-                by_site.add(node)
-        self.memory = MemoryPrinter(self.builder, trace, width, self.names, by_site)
-        self.pointers = [f"%array{slot}" for slot in range(len(trace.storages))]
-        self.pointers += [f"%table{index}" for index in range(len(trace.displacements))]
+        self.spilled: dict[Node, str] = {}
+        self.stored = {node.attr for stores in trace.stores.values() for node in stores}
+        self.arithmetic = ArithmeticPrinter(self.builder, width, self.names)
+        self.memory = MemoryPrinter(self.builder, trace, width, self.names, streamed)
+        self.sums, self.wide = len(trace.sums) * trace.columns, self.arithmetic.vector(F64)
+        self.totals = self.builder.stack(self.wide, max(self.sums, 1))
 
     def module(self) -> str:
-        self._chunk()
-        driver = shared_chunks(len(self.pointers), len(self.trace.sums) * self.trace.columns)
-        return "\n".join([*sorted(self.declarations), chunk_function(self.builder, self.pointers, self.width), driver])
-
-    def _chunk(self) -> None:
-        builder, trace, wide = self.builder, self.trace, self._vector(F64)
-        count = len(trace.sums) * trace.columns
-        totals = builder.stack(wide, max(count, 1))
-        if count:
-            with builder.loop(0, count) as index:
-                builder.do(f"store {wide} zeroinitializer, ptr {builder.offset(wide, totals, index)}")
-        with builder.loop("%start", "%stop", self.width) as site, builder.loop(0, trace.columns) as column:
-            for node in trace.nodes:
-                if node.op == "sum":
-                    index = builder.value(f"add i64 {column}, {trace.sums.index(node) * trace.columns}")
-                    pointer, term = builder.offset(wide, totals, index), self._cast(node.args[0], F64)
-                    total = builder.value(f"fadd {wide} {builder.value(f'load {wide}, ptr {pointer}')}, {term}")
-                    builder.do(f"store {wide} {total}, ptr {pointer}")
-                elif node.op == "store":
-                    self.memory.store(node)
-                elif node.op in ("site", "column", "neighbour"):
-                    self.names[node] = self._index(node, site, column)
-                else:
-                    self.names[node] = self._compute(node)
-        if count:
-            name = f"@llvm.vector.reduce.fadd.v{self.width}f64"
-            self.declarations.add(f"declare double {name}(double, {wide})")
-            with builder.loop(0, count) as index:
-                lanes = builder.value(f"load {wide}, ptr {builder.offset(wide, totals, index)}")
-                total = builder.value(f"call double {name}(double 0.0, {wide} {lanes})")
+        builder, trace = self.builder, self.trace
+        if self.sums:
+            with builder.loop(0, self.sums) as index:
+                builder.do(f"store {self.wide} zeroinitializer, ptr {builder.offset(self.wide, self.totals, index)}")
+        with builder.loop("%start", "%stop", self.width) as site:
+            self._columns(site)
+        if self.sums:
+            with builder.loop(0, self.sums) as index:
+                lanes = builder.value(f"load {self.wide}, ptr {builder.offset(self.wide, self.totals, index)}")
+                name = f"vector.reduce.fadd.v{self.width}f64"
+                total = builder.intrinsic("double", name, ("double", "0.0"), (self.wide, lanes))
                 builder.do(f"store double {total}, ptr {builder.offset('double', '%sums', index)}")
+        pointers = [f"%array{slot}" for slot in range(len(trace.storages))]
+        pointers += [f"%table{index}" for index in range(len(trace.displacements))]
+        return chunk_function(builder, pointers, self.width) + shared_chunks(len(pointers), self.sums)
 
-    def _vector(self, kind: Type) -> str:
-        return f"<{self.width} x {SCALAR[kind]}>"
+    def _columns(self, site: str) -> None:
+        """What all columns share is computed once, and waits on the stack."""
+        is_own = {node: self.trace.columns == 1 or node.by_column or node.op == "sum" for node in self.trace.nodes}
+        own, shared = ([node for node in is_own if is_own[node] is wanted] for wanted in (True, False))
+        needed = {arg for node in own for arg in node.args if arg.type.is_float}
+        kept = {node for node in shared if node in needed and not self._can_reread(node)}
+        self._straight_line(shared, site, "", kept)
+        self.memory.locate([node for node in shared if node.op == "load"])
+        self.spilled = {node: self.spilled[node] for node in kept}
+        with self.builder.loop(0, self.trace.columns) as column:
+            self._straight_line(own, site, column, set())
+
+    def _can_reread(self, node: Node) -> bool:
+        return node.type.is_float and (node.op == "const" or (node.op == "load" and node.attr not in self.stored))
+
+    def _straight_line(self, nodes: list[Node], site: str, column: str, kept: set[Node]) -> None:
+        waiting = set(self.spilled)
+        converted = {node for node in nodes if node.op == "cast" and node.type.is_float} - kept
+        repeatable = {node for node in self.trace.nodes if self._can_reread(node)}
+        repeatable |= {node for node in converted if node.args[0] in repeatable}
+        for node in nodes:
+            if node.op in _INDICES:
+                self.names[node] = self._index(node, site, column)
+            elif node.op == "const":
+                self.names[node] = self.arithmetic.compute(node)
+        self.memory.locate([node for node in nodes if self.memory.reads_whole_vector(node)])
+        upcoming = self.memory.upcoming(column) if column else []
+        nodes = store_early([node for node in nodes if node.op not in _INDICES], self.memory.line_of)
+        moves = list(fit_registers(nodes, self.registers, repeatable, waiting))
+        for done, (move, node) in enumerate(moves):
+            for line in upcoming[done * len(upcoming) // len(moves) : (done + 1) * len(upcoming) // len(moves)]:
+                self.memory.prefetch(*line)
+            if move is Move.RELOAD:
+                vector = self.arithmetic.vector(node.type)
+                self.names[node] = self.builder.value(f"load volatile {vector}, ptr {self.spilled[node]}")
+            elif move is Move.COMPUTE:
+                if node in repeatable and node.op == "cast":
+                    self._compute(node.args[0], column)
+                self._compute(node, column)
+            if node not in self.spilled and (move is Move.SPILL or node in kept):
+                vector = self.arithmetic.vector(node.type)
+                self.spilled[node] = self.builder.stack(vector, 1, self.width * node.type.bytes)
+                self.builder.do(f"store volatile {vector} {self.names[node]}, ptr {self.spilled[node]}")
+
+    def _compute(self, node: Node, column: str) -> None:
+        builder, wide = self.builder, self.wide
+        if node.op == "sum":
+            index = builder.value(f"add i64 {column}, {self.trace.sums.index(node) * self.trace.columns}")
+            pointer, term = builder.offset(wide, self.totals, index), self.arithmetic.cast(node.args[0], F64)
+            total = builder.value(f"fadd {wide} {builder.value(f'load {wide}, ptr {pointer}')}, {term}")
+            builder.do(f"store {wide} {total}, ptr {pointer}")
+        elif node.op == "store":
+            self.memory.store(node)
+        else:
+            self.names[node] = self.memory.load(node) if node.op == "load" else self.arithmetic.compute(node)
 
     def _index(self, node: Node, site: str, column: str) -> str:
         builder, first = self.builder, column if node.op == "column" else site
@@ -78,65 +109,6 @@ class _Printer:
         self.memory.first_lane[node] = first
         vector = builder.splat("i32", builder.value(f"trunc i64 {first} to i32"), self.width)
         lanes = ", ".join(f"i32 {lane}" for lane in range(self.width))
-        return vector if node.op == "column" else builder.value(f"xor {self._vector(U32)} {vector}, <{lanes}>")
-
-    def _convert(self, value: str, source: Type, target: Type) -> str:
-        if source is target:
-            return value
-        if F16 in (source, target) and F32 not in (source, target):
-            return self._convert(self._convert(value, source, F32), F32, target)
-        if target is BOOL:
-            return self.builder.value(
-                f"{'fcmp une' if source.is_float else 'icmp ne'} {self._vector(source)} {value}, zeroinitializer"
-            )
-        if source.is_float and target.is_float:
-            op = "fpext" if target.bytes > source.bytes else "fptrunc"
-        else:
-            op = "fptoui" if source.is_float else "uitofp" if target.is_float else "zext"
-        return self.builder.value(f"{op} {self._vector(source)} {value} to {self._vector(target)}")
-
-    def _cast(self, node: Node, target: Type) -> str:
-        return self._convert(self.names[node], node.type, target)
-
-    def _intrinsic(self, name: str, kind: Type, args: list[str]) -> str:
-        vector, full_name = self._vector(kind), f"@llvm.{name}.v{self.width}f{8 * kind.bytes}"
-        self.declarations.add(f"declare {vector} {full_name}({', '.join([vector] * len(args))})")
-        return self.builder.value(f"call {vector} {full_name}({', '.join(f'{vector} {arg}' for arg in args)})")
-
-    def _constant(self, value: float, kind: Type) -> str:
-        if kind.is_float:
-            with np.errstate(over="ignore"):
-                text = "0x" + struct.pack(">d", kind.dtype.type(value)).hex()
-        else:
-            text = str(value)
-        return f"splat ({SCALAR[kind]} {text})"
-
-    def _compute(self, node: Node) -> str:
-        op, kind, value = node.op, node.type, self.builder.value
-        if op == "load":
-            return self.memory.load(node)
-        if op == "const":
-            return self._constant(node.attr, kind)
-        if op == "number":
-            scalar = value(f"load double, ptr {self.builder.offset('double', '%numbers', node.attr)}")
-            return self._convert(self.builder.splat("double", scalar, self.width), F64, kind)
-        if op == "cast":
-            return self._cast(node.args[0], kind)
-        args, operand = [self.names[arg] for arg in node.args], node.args[-1].type
-        vector = self._vector(operand)
-        if op == "fma":
-            for position, sign in zip((0, 2), node.attr):
-                args[position] = args[position] if sign > 0 else value(f"fneg {vector} {args[position]}")
-            return self._intrinsic("fmuladd", kind, args)
-        if op in FUNCTIONS:
-            return self._intrinsic(op, kind, args)
-        if op == "neg":
-            return value(f"fneg {vector} {args[0]}")
-        if op == "not":
-            return value(f"xor {vector} {args[0]}, {self._constant(1 if kind is BOOL else -1, kind)}")
-        if op == "bitcast":
-            return value(f"bitcast {vector} {args[0]} to {self._vector(kind)}")
-        if op == "select":
-            return value(f"select {self._vector(BOOL)} {args[0]}, {vector} {args[1]}, {vector} {args[2]}")
-        instruction = _FLOAT_OPS[op] if operand.is_float else _INTEGER_OPS.get(op, op)
-        return value(f"{instruction} {vector} {args[0]}, {args[1]}")
+        return (
+            vector if node.op == "column" else builder.value(f"xor {self.arithmetic.vector(U32)} {vector}, <{lanes}>")
+        )
