@@ -21,6 +21,7 @@ from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField
 
 if TYPE_CHECKING:
+    from quarkstream.solvers import Multigrid
     from quarkstream.solvers.report import SolveReport
 
 QuarkField = TypeVar("QuarkField", bound=Field)
@@ -98,7 +99,8 @@ class WilsonClover:
         pair = np.full(2, csw) if np.ndim(csw) == 0 else np.asarray(csw)
         if pair.shape != (2,) or np.shape(boundary) != (4,):
             raise InputError("csw is one number or (spatial, temporal), and boundary is four phases")
-        if min(_finite("xi0", xi0), _finite("nu", nu)) <= 0:
+        xi0, nu = _finite("xi0", xi0), _finite("nu", nu)
+        if min(xi0, nu) <= 0:
             raise InputError(f"xi0 and nu must be positive, not {xi0} and {nu}")
         self.U, self.lattice = U, U.lattice
         self.boundary = tuple(_finite("boundary", phase, complex) for phase in boundary)
@@ -125,7 +127,7 @@ class WilsonClover:
 
     @property
     def kappa(self) -> float:
-        return 1 / (2 * self.mass + 8)
+        return 1 / (2 * self.mass + 8) if self.mass != -4 else cmath.inf
 
     @property
     def adjoint(self) -> WilsonClover:
@@ -185,6 +187,8 @@ class WilsonClover:
     def __matmul__(self, psi: QuarkField) -> QuarkField:
         """D psi, in the precision of psi."""
         self.check(psi)
+        if psi.sites.parity is not None:
+            raise InputError("D @ psi needs a field on all sites: D.hop takes one of a single parity")
         out, links = psi.like(), self.links(psi.precision, psi.columns)
         _apply(out, self.site_term, links, psi, self.is_adjoint, precision=psi.precision)
         return out
@@ -197,14 +201,26 @@ class WilsonClover:
         apply_hop(out, self.links(psi.precision, psi.columns), psi, self.is_adjoint)
         return out
 
-    def solve(self, source: QuarkField, tol: float = 1e-10, **options: Any) -> QuarkField:
+    def solve(
+        self,
+        source: QuarkField,
+        tol: float = 1e-10,
+        *,
+        solver: str | Multigrid = "auto",
+        every_slice: bool = True,
+        max_iterations: int = 100_000,
+        batch: int | None = None,
+    ) -> QuarkField:
         """D⁻¹ source in double precision. `tol` bounds the true relative residual of every column, or this raises.
 
-        The options are those of `quarkstream.solvers.driver.solve`. `last_solve` reports on the solve.
+        `solver` is a name or a `Multigrid`. `every_slice` also holds each time slice's residual to its own solution.
+        `batch` is the most columns to solve together; by default, as many as fit. `last_solve` reports on the solve.
         """
         from quarkstream.solvers.driver import solve
 
-        solution, self._last.report = solve(self, source, tol, **options)
+        solution, self._last.report = solve(
+            self, source, tol, solver=solver, every_slice=every_slice, max_iterations=max_iterations, batch=batch
+        )
         return solution
 
     @property

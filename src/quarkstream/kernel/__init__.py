@@ -1,4 +1,4 @@
-"""The tracer, its IR, and complex, colour and spin algebra. Pure Python."""
+"""The tracer, its IR, and complex, colour and spin algebra. It knows no device."""
 
 from quarkstream.kernel.ir import F16, F32, F64, U32
 from quarkstream.kernel.storage import Element

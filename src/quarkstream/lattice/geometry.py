@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from quarkstream.arguments import show_dims
 from quarkstream.devices import Buffer, Device, get_device
 from quarkstream.errors import InputError, KernelError
 from quarkstream.kernel.ir import U32
@@ -152,7 +153,7 @@ class Lattice:
         return self._tables[displacement]
 
     def __str__(self) -> str:
-        return "x".join(map(str, self.dims))
+        return show_dims(self.dims)
 
     def __repr__(self) -> str:
         return f"Lattice({self.dims}, device={self.device.name!r})"

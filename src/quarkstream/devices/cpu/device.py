@@ -9,6 +9,7 @@ from math import prod
 
 import numpy as np
 
+from quarkstream.arguments import whole_number
 from quarkstream.devices.blocks import BlockMatrices
 from quarkstream.devices.buffer import Buffer, Sites
 from quarkstream.devices.cpu.blocks import print_block_product, print_pack
@@ -17,7 +18,6 @@ from quarkstream.devices.cpu.limits import available_memory
 from quarkstream.devices.cpu.printer import print_llvm
 from quarkstream.devices.device import Device, Step
 from quarkstream.devices.traces import printed
-from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16, F32, F64, Type
 from quarkstream.kernel.storage import Element, Layout
 from quarkstream.kernel.trace import Trace
@@ -32,9 +32,7 @@ def default_threads() -> int:
     setting = os.environ.get("QUARKSTREAM_THREADS")
     if not setting:
         return share_of_cores()
-    if not setting.isdecimal() or int(setting) < 1:
-        raise InputError(f"QUARKSTREAM_THREADS must be a positive whole number, not {setting!r}")
-    return int(setting)
+    return whole_number("QUARKSTREAM_THREADS", int(setting[:20]) if setting.isdecimal() else setting, 1, 4096)
 
 
 def _streamed(trace: Trace, sites: Sites, buffers: Sequence[Buffer], width: int) -> frozenset[int]:

@@ -40,9 +40,11 @@ class Target(NamedTuple):
 
 def host_target() -> Target:
     """This processor, or the older one that QUARKSTREAM_CPU names (x86-64-v3 is AVX2)."""
+    triple = llvm.get_process_triple()
     if name := os.environ.get("QUARKSTREAM_CPU"):
-        return Target(llvm.get_process_triple(), name, "")
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        # LLVM warns of a name that it does not know, and without these would then abort.
+        return Target(triple, name, "+64bit,+sse2" if triple.startswith("x86") else "")
+    return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 @cache
