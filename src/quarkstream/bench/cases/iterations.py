@@ -17,7 +17,7 @@ def solves(bench: Bench) -> Iterator[Result]:
 @case
 def multigrid_solves(bench: Bench) -> Iterator[Result]:
     D = bench.operator()
-    latest: list[object] = []
+    latest: list[qs.Multigrid] = []
 
     def set_up() -> None:
         latest.clear()  # so that two are never held

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from quarkstream.devices.buffer import Buffer, Sites
 from quarkstream.devices.cpu.blocks import print_block_product, print_pack
 from quarkstream.devices.cpu.jit import NativeFunction, host_target
 from quarkstream.devices.cpu.limits import available_memory
+from quarkstream.devices.cpu.pool import SMALLEST, Pool
 from quarkstream.devices.cpu.printer import print_llvm
 from quarkstream.devices.device import Device, Step
 from quarkstream.devices.traces import printed
@@ -59,7 +61,8 @@ class CpuDevice(Device):
         self.registers = self.target.registers
         self.fastest = F16 if self.target.converts_halves else F32
         self.threads = threads or default_threads()
-        self._pool = ThreadPoolExecutor(max(self.threads - 1, 1), "quarkstream")
+        self._workers = ThreadPoolExecutor(max(self.threads - 1, 1), "quarkstream")
+        self._memory = Pool()
         self._compiled = cache(self._compile)
         self._native = cache(lambda printer, *constants: NativeFunction(printer(*constants), self.target))
 
@@ -70,7 +73,21 @@ class CpuDevice(Device):
         return F32 if precision is F16 else precision
 
     def free_bytes(self) -> int:
-        return available_memory()
+        """Under a limit, spare blocks count as used, so they go once memory is short."""
+        free = available_memory()
+        return available_memory() if self._memory.release(above=free // 2) else free
+
+    def require(self, size: float, purpose: str) -> None:
+        if size > self.free_bytes():
+            self._memory.release(above=0)
+            super().require(size, purpose)
+
+    def empty(self, length: int, dtype: Any) -> Any:
+        size = length * np.dtype(dtype).itemsize
+        if size < SMALLEST:
+            return super().empty(length, dtype)
+        block = self._memory.take(size)
+        return self._memory.lend(super().empty(size, np.uint8) if block is None else block).view(dtype)
 
     def layout(self, element: Element, kind: Type, columns: int, tile: int) -> tuple[Layout, int]:
         """[tile of sites, column, component, site]: a component of a tile is one vector."""
@@ -85,7 +102,7 @@ class CpuDevice(Device):
 
     def in_parallel(self, work: Callable[[], None], pieces: int) -> None:
         """Call `work` on up to `pieces` threads. It must share out the pieces itself."""
-        helpers = [self._pool.submit(work) for _ in range(min(self.threads, pieces) - 1)]
+        helpers = [self._workers.submit(work) for _ in range(min(self.threads, pieces) - 1)]
         try:
             work()
         finally:
