@@ -3,8 +3,10 @@
 from typing import Any
 
 from quarkstream.devices import Kernel
+from quarkstream.gauge.clover_density import store_leaves
+from quarkstream.gauge.directions import ALL_DIRECTIONS, launch_along, pick
 from quarkstream.gauge.each_link import EachLink
-from quarkstream.gauge.links import ALL_DIRECTIONS, Links, launch_along, pick
+from quarkstream.gauge.links import Links
 from quarkstream.gauge.paths import PLANES, link, staple, staple_sum
 from quarkstream.gauge.su3 import complete, exponential, polished, to_algebra
 from quarkstream.kernel.algebra import dagger
@@ -15,15 +17,22 @@ LARGEST_LOOP = 4 / 3  # bounds the eigenvalues of the traceless anti-Hermitian p
 
 
 def _moved(x: Site, U: Any, Z: Any, squarings: int) -> Any:
-    return polished(exponential(Z, squarings)[:2] @ link(U, x, 0))
+    return exponential(Z, squarings)[:2] @ link(U, x, 0)
 
 
 @Kernel
-def _plaquette_step(x: Site, U: Any, out: Any, memory: Any, weight: Any, keep: Any, squarings: int) -> None:
-    Z = to_algebra(staple_sum(U, x, 0, range(len(U))) @ dagger(link(U, x, 0))) * weight
-    if memory is not None:
-        memory[x] = Z = Z + memory[x] * keep
-    out[x] = _moved(x, U, Z, squarings)
+def _plaquette_step(
+    x: Site, U: Any, out: Any, last: Any, memory: Any, leaves: Any, weight: Any, keep: Any, squarings: int
+) -> None:
+    Z, sides = (0, range(len(U))) if leaves is None else (store_leaves(x, U, leaves), [3])
+    Z = (to_algebra(staple_sum(U, x, 0, sides) @ dagger(link(U, x, 0))) + Z) * weight
+    if last is not None:
+        Z += last[x] * keep
+    if memory is None:
+        out[x] = polished(_moved(x, U, Z, squarings))
+    else:  # a later stage follows, and removes the rounding
+        memory[x] = Z
+        out[x] = _moved(x, U, Z, squarings)
 
 
 def plaquette_step(
@@ -32,11 +41,13 @@ def plaquette_step(
     U: Links,
     weight: float,
     squarings: int,
-    memory: Links | None = None,
+    last: Links | None = None,
     keep: float = 0.0,
+    memory: Links | None = None,
+    leaves: Links | None = None,
 ) -> None:
-    """out = exp(Z) U with Z = weight TA(staples U†) + keep memory. The memory becomes Z."""
-    each_link(_plaquette_step, U, (out, memory), weight, keep, squarings)
+    """out = exp(Z) U with Z = weight TA(staples U†) + keep last. `memory` gets Z, and `leaves` those of U."""
+    each_link(_plaquette_step, U, (out, last, memory, leaves), weight, keep, squarings)
 
 
 @Kernel
@@ -65,11 +76,11 @@ def _symanzik_force(x: Site, Z: Any, U: Any, along: Any, across: Any, weight: An
 
 @Kernel
 def _move(x: Site, out: Any, U: Any, Z: Any, squarings: int) -> None:
-    out[x] = _moved(x, (U,), Z[x], squarings)
+    out[x] = polished(_moved(x, (U,), Z[x], squarings))
 
 
 def symanzik_step(out: Links, U: Links, weight: float, squarings: int, memory: Links, keep: float) -> None:
-    """`plaquette_step` for the tree-level Symanzik action."""
+    """`plaquette_step` for the tree-level Symanzik action. `memory` holds the last Z, and gets the new one."""
     keeps = dict.fromkeys(ALL_DIRECTIONS, keep)
     for mu, nu in PLANES:
         staples = {mu: out[:2], nu: out[2:]}  # `out` is free until the end

@@ -6,15 +6,14 @@ of all directions and both parities of a small region into one block, so that th
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from math import gcd
 from typing import Any
 
 import numpy as np
 
 from quarkstream.devices import Buffer, Kernel, Sites
-from quarkstream.gauge.links import Links, first, launch_along, pick, turned
-from quarkstream.kernel.algebra import where
+from quarkstream.gauge.directions import cyclic, launch_along, pick, turned
+from quarkstream.gauge.links import Links
 from quarkstream.kernel.ir import U32
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.trace import Displacement
@@ -33,12 +32,14 @@ def _reach(directions: int) -> list[Displacement]:
 
 @Kernel
 def _tabulate(x: Site, half: Any, run: int, tile: int, table: Any, directions: tuple[int, ...]) -> None:
-    """A thread's row holds its link's direction, then the sites of `_reach`."""
+    """A thread's row holds its axes, in two bits each, then the sites of `_reach`."""
     place = x.index % half
     place = (place // run * 2 + x.index // half) * run + place % run
     for k, mu in enumerate(directions):
-        sites = (Site(x.index.graph, turned(step, first(mu, directions))) for step in _reach(len(directions)))
-        table[(place // tile * len(directions) + k) * tile + place % tile] = [mu, *(site.index for site in sites)]
+        axes = cyclic(mu, directions)
+        sites = (Site(x.index.graph, turned(step, axes)) for step in _reach(len(directions)))
+        code = sum(axis << 2 * i for i, axis in enumerate(axes))
+        table[(place // tile * len(directions) + k) * tile + place % tile] = [code, *(site.index for site in sites)]
 
 
 class _Direction:
@@ -56,13 +57,13 @@ class _Direction:
 
 @Kernel
 def _link_by_link(
-    x: Site, table: Any, volume: Any, directions: tuple[int, ...], function: Any, U: Any, own: Any, arguments: Any
+    x: Site, table: Any, volume: Any, directions: int, function: Any, U: Any, own: Any, arguments: Any
 ) -> None:
-    mu, *indices = table[x]
-    sites = dict(zip(_reach(len(directions)), indices))
-    others = (where(mu > low, volume * low, volume * high) for low, high in pairwise(directions))
-    links = tuple(_Direction(U, start, sites) for start in (volume * mu, *others))
-    function(x, links, *(field and _Direction(field, volume * mu, sites) for field in own), *arguments)
+    code, *indices = table[x]
+    sites = dict(zip(_reach(directions), indices))
+    starts = [volume * (code >> 2 * i & 3) for i in range(directions)]
+    links = tuple(_Direction(U, start, sites) for start in starts)
+    function(x, links, *(field and _Direction(field, starts[0], sites) for field in own), *arguments)
 
 
 class EachLink:
@@ -77,13 +78,13 @@ class EachLink:
             _tabulate(half, gcd(_RUN, tile), tile, self.table, self.directions, over=lattice.sites)
 
     def __call__(self, kernel: Kernel, U: Links, own: Sequence[Links | None], *arguments: Any) -> None:
-        """The kernel sees all of U around its link, and that link's entry in each of `own`."""
+        """The kernel sees U around its link in `cyclic` order, and that link's entry in each of `own`."""
         if self.table is not None:
             wholes = [fields and fields.whole for fields in own]
             _link_by_link(
-                self.table, np.uint32(self.volume), self.directions, kernel.function, U.whole, wholes, arguments
+                self.table, np.uint32(self.volume), len(self.directions), kernel.function, U.whole, wholes, arguments
             )
             return
         for mu in self.directions:
-            axes = first(mu, self.directions)
+            axes = cyclic(mu, self.directions)
             launch_along(axes, kernel, pick(U, axes), *(fields and fields[mu] for fields in own), *arguments)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from quarkstream import progress
+from quarkstream.arguments import real_number, whole_number
 from quarkstream.devices import Kernel, Scalars
 from quarkstream.errors import ConvergenceError, InputError
-from quarkstream.gauge.arguments import real_number, whole_number
-from quarkstream.gauge.links import require_room, split
+from quarkstream.gauge.links import check_gauge, split
 from quarkstream.gauge.paths import link
 from quarkstream.gauge.su3 import TWO_ROWS, complete, from_algebra, orthonormal, polished, subgroup_sweep, to_algebra
 from quarkstream.kernel.algebra import dagger, norm2
@@ -30,7 +30,7 @@ def _transform(x: Site, out: Any, U: Any, g: Any) -> None:
 
 def gauge_transform(U: GaugeField, g: Field) -> GaugeField:
     """g(x) U_mu(x) g(x + mu)†, for a field g of 3x3 matrices."""
-    require_room(U, 72, "a gauge transformation")
+    check_gauge(U, 72, "a gauge transformation")
     if not isinstance(g, Field) or (g.element, g.columns) != (COLOUR_MATRIX, 1):
         raise InputError(f"a gauge transformation is a Field of complex 3x3 matrices, not {type(g).__name__}")
     out = U.like()
@@ -72,7 +72,7 @@ def fixing_transformation(
     if gauge not in _DIRECTIONS:
         raise InputError(f"gauge must be {' or '.join(_DIRECTIONS)}, not {gauge!r}")
     tol, max_sweeps = real_number("tol", tol, 1e-26, 1), whole_number("max_sweeps", max_sweeps, 1)
-    require_room(U, 300, "gauge fixing")
+    check_gauge(U, 300, "gauge fixing")
     lattice, directions, task = U.lattice, _DIRECTIONS[gauge], f"{gauge.title()} gauge"
     omega = 2 / (1 + 0.7 / max(lattice.dims[:directions])) if omega is None else real_number("omega", omega, 1, 1.999)
     total, g, sweeps = Scalars(U.device), None, 0

@@ -1,19 +1,21 @@
 """The gradient flow, and the scales t0 and w0 that it defines."""
 
 from dataclasses import dataclass
-from functools import partial
 from math import ceil
 
 import numpy as np
 
 from quarkstream import progress
+from quarkstream.arguments import real_number, whole_number
+from quarkstream.devices import Scalars
+from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
-from quarkstream.gauge.arguments import real_number, whole_number
-from quarkstream.gauge.clover_density import clover_sums
+from quarkstream.gauge.clover_density import LEAVES, CloverSums, find_leaves, sum_leaves
 from quarkstream.gauge.descent import LARGEST_LOOP, plaquette_step, symanzik_step
+from quarkstream.gauge.directions import ALL_DIRECTIONS
 from quarkstream.gauge.each_link import EachLink
-from quarkstream.gauge.links import ALL_DIRECTIONS, Links, join, require_room, split
-from quarkstream.gauge.su3 import ALGEBRA, squarings_for
+from quarkstream.gauge.links import Links, check_gauge, join, split
+from quarkstream.gauge.su3 import ALGEBRA, TWO_ROWS, squarings_for
 from quarkstream.lattice import GaugeField, blas
 
 # Lüscher's third-order scheme (arXiv:1006.4518): each exponent is `weight` forces plus `keep` times the last one.
@@ -22,6 +24,7 @@ _LARGEST_EXPONENT = 3 / 4 + 8 / 9 + 17 / 36
 # For each action, the summed weights of a link's loops, and the step past which the shortest waves grow.
 _ACTIONS = {"wilson": (6, 0.15), "symanzik": (11.5, 0.11)}
 _MOST_STEPS = 10**6
+_STEPS_QUEUED = 8
 _REFERENCE = 0.3
 
 
@@ -54,7 +57,9 @@ def flow_scales(time: np.ndarray, energy: np.ndarray) -> tuple[float | None, flo
     """t0 and w0 from E(t), which may be an ensemble's mean. A scale that is not reached is None."""
     from scipy.interpolate import CubicSpline
 
-    time = np.asarray(time)
+    time, energy = np.asarray(time), np.asarray(energy)
+    if time.ndim != 1 or time.shape != energy.shape or not np.isfinite(energy).all() or not (np.diff(time) > 0).all():
+        raise InputError("flow_scales needs rising times, and a finite energy for each")
     if len(time) < 2:
         return None, None
     curve = CubicSpline(time, time**2 * energy)
@@ -78,19 +83,50 @@ def flow_times(step: float, until: float, action: str) -> np.ndarray:
 def gradient_flow(U: GaugeField, step: float, until: float, action: str = "wilson", measure_every: int = 1) -> Flow:
     """Integrate the "wilson" or "symanzik" flow. E and Q are measured at both ends and every so many steps."""
     times, measure_every = flow_times(step, until, action), whole_number("measure_every", measure_every, 1)
-    require_room(U, 224, "the gradient flow")
+    check_gauge(U, 290, "the gradient flow")
     squarings = squarings_for(step * _LARGEST_EXPONENT * _ACTIONS[action][0] * LARGEST_LOOP)
-    advance = partial(plaquette_step, EachLink(U.lattice, ALL_DIRECTIONS)) if action == "wilson" else symanzik_step
-    links, spare = split(U), Links(U.lattice, U.precision)
-    memory = Links(U.lattice, U.precision, ALGEBRA)
-    for field in memory:
-        blas.clear(field)
-    rows = [(0.0, *clover_sums(links))]
-    for done, length in enumerate(np.diff(times), 1):
-        for weight, keep in _STAGES:
-            advance(spare, links, weight * length, squarings, memory=memory, keep=keep)
-            links, spare = spare, links
-        if done % measure_every == 0 or done == len(times) - 1:
-            rows.append((times[done], *clover_sums(links)))
-        progress.report("gradient flow", done / (len(times) - 1))
-    return Flow(join(links, U), *np.array(rows).T)
+    flowing, measured, last = _Flowing(U, action, squarings), {}, len(times) - 1
+    for done, length in enumerate(np.diff(times)):
+        if totals := flowing.step(length, measure=done % measure_every == 0):
+            measured[done] = totals
+        if done % _STEPS_QUEUED == 0:
+            U.device.synchronize()  # so that progress is true and Ctrl-C is prompt
+        progress.report("gradient flow", (done + 1) / last)
+    measured[last] = flowing.measure()
+    links, rows = flowing.links, [CloverSums.read(totals, U.lattice) for totals in measured.values()]
+    del flowing  # frees its memory for the result
+    return Flow(join(links, U), times[list(measured)], *np.array(rows).T)
+
+
+class _Flowing:
+    """The links as they flow, and the room to do it in."""
+
+    def __init__(self, U: GaugeField, action: str, squarings: int) -> None:
+        self.action, self.squarings = action, squarings
+        self.each_link, self.links = EachLink(U.lattice, ALL_DIRECTIONS), split(U)
+        self.spare, self.memory, self.leaves = (
+            Links(U.lattice, U.precision, kind) for kind in (TWO_ROWS, ALGEBRA, LEAVES)
+        )
+        for field in self.memory if action == "symanzik" else ():
+            blas.clear(field)
+
+    def measure(self) -> Scalars:
+        with least_bytes(self.links.whole.nbytes):
+            find_leaves(self.each_link, self.links, self.leaves)
+            return sum_leaves(self.links, self.leaves)
+
+    def step(self, length: float, measure: bool) -> Scalars | None:
+        """If asked, it measures the field from which it starts."""
+        totals = self.measure() if measure and self.action == "symanzik" else None
+        with least_bytes(6 * self.links.whole.nbytes + 4 * self.memory.whole.nbytes):
+            for stage, (weight, keep) in enumerate(_STAGES):
+                arguments = (self.spare, self.links, weight * length, self.squarings)
+                if self.action == "symanzik":
+                    symanzik_step(*arguments, self.memory, keep)
+                else:
+                    last, memory = self.memory if stage > 0 else None, self.memory if stage < 2 else None
+                    leaves = self.leaves if measure and stage == 0 else None
+                    plaquette_step(self.each_link, *arguments, last, keep, memory, leaves)
+                    totals = sum_leaves(self.links, leaves) if leaves else totals
+                self.links, self.spare = self.spare, self.links
+        return totals

@@ -1,29 +1,24 @@
-"""The working form of a gauge field: two rows of each link, in one field for each direction.
-
-A kernel on it is written for direction 0 and turned to the others, so it is traced and compiled once.
-"""
+"""The working form of a gauge field: two rows of each link, in one field for each direction."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Self
 
+from quarkstream.arguments import require_type
 from quarkstream.devices import Buffer, Kernel, Scalars, Sites
-from quarkstream.devices.launch import launch_trace
+from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
-from quarkstream.gauge.arguments import require_type
+from quarkstream.gauge.directions import ALL_DIRECTIONS
 from quarkstream.gauge.su3 import TWO_ROWS, complete, orthonormal, polished
 from quarkstream.kernel.algebra import norm2, where
-from quarkstream.kernel.ir import F64, Node, Type
+from quarkstream.kernel.ir import F64, Type
 from quarkstream.kernel.storage import Element
-from quarkstream.kernel.trace import Displacement, Trace
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field, GaugeField, Lattice, LatticeSites
+from quarkstream.lattice import Field, GaugeField, Lattice
 
-ALL_DIRECTIONS = (0, 1, 2, 3)
 _UNITARITY = 1e-4  # far above the rounding of any file
 
 
-def require_room(U: GaugeField, reals: int, purpose: str) -> None:
+def check_gauge(U: GaugeField, reals: int, purpose: str) -> None:
     """Refuse work on anything but a gauge field, or work that needs `reals` more numbers a site than fit."""
     require_type(U, GaugeField, purpose)
     U.device.require(U.lattice.local_volume * reals * U.precision.bytes, purpose)
@@ -53,7 +48,8 @@ def _split(x: Site, links: Any, U: Any, strays: Any) -> None:
 def split(U: GaugeField, precision: Type | None = None) -> Links:
     """The links of U, made unitary to rounding."""
     links, strays = Links(U.lattice, precision or U.precision), Scalars(U.device)
-    _split(links, U, strays)
+    with least_bytes(U.nbytes):
+        _split(links, U, strays)
     if number := int(strays.get()[0]):
         raise InputError(f"{number} links of the gauge field are not SU(3) matrices")
     return links
@@ -70,35 +66,6 @@ def _join(x: Site, out: Any, links: Links, original: Any) -> None:
 def join(links: Links, original: GaugeField, changed: Sequence[int] = ALL_DIRECTIONS) -> GaugeField:
     """A field like `original`, with the `changed` directions taken from `links`."""
     out = original.like()
-    _join(out, [links[mu] if mu in changed else None for mu in ALL_DIRECTIONS], original, precision=F64)
+    with least_bytes(out.nbytes):
+        _join(out, [links[mu] if mu in changed else None for mu in ALL_DIRECTIONS], original, precision=F64)
     return out
-
-
-def first(mu: int, directions: Sequence[int] = ALL_DIRECTIONS) -> tuple[int, ...]:
-    """`directions`, with mu in front."""
-    return mu, *(nu for nu in directions if nu != mu)
-
-
-def pick(fields: Sequence[Field], axes: Sequence[int]) -> tuple[Field, ...]:
-    return tuple(fields[mu] for mu in axes)
-
-
-def turned(displacement: Displacement, axes: Sequence[int]) -> Displacement:
-    x, y, z, t = (displacement[axes.index(mu)] if mu in axes else 0 for mu in ALL_DIRECTIONS)
-    return x, y, z, t
-
-
-def launch_along(axes: Sequence[int], kernel: Kernel, *arguments: Any, over: LatticeSites | None = None) -> None:
-    """Launch `kernel` so that its direction k is the lattice's direction axes[k]."""
-    traced, buffers, numbers = kernel.trace(*arguments)
-    launch_trace(_turned(traced, tuple(axes)), buffers, numbers, over)
-
-
-@lru_cache(maxsize=1024)
-def _turned(trace: Trace, axes: tuple[int, ...]) -> Trace:
-    """Only the neighbour tables differ, so the device finds the machine code in its cache."""
-    twins: dict[Node, Node] = {}
-    for node in trace.nodes:
-        attr = turned(node.attr, axes) if node.op == "neighbour" else node.attr
-        twins[node] = Node(node.op, node.type, tuple(twins[arg] for arg in node.args), attr, node.position)
-    return Trace(trace.name, list(twins.values()), trace.storages, trace.columns)

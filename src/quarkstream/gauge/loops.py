@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from quarkstream import progress
+from quarkstream.arguments import whole_number
 from quarkstream.devices import Kernel, Scalars
 from quarkstream.errors import InputError
-from quarkstream.gauge.arguments import parse_directions, whole_number
-from quarkstream.gauge.links import launch_along, require_room, split
+from quarkstream.gauge.directions import launch_along, parse_directions
+from quarkstream.gauge.links import check_gauge, split
 from quarkstream.gauge.su3 import complete
 from quarkstream.kernel.algebra import dagger, inner
 from quarkstream.kernel.ir import F64
@@ -27,7 +28,7 @@ def _wind(x: Site, line: Any, U: Any, mu: int, is_first: bool, total: Any) -> No
 def polyakov_loop(U: GaugeField, direction: str | int = "t") -> complex:
     """The mean Tr / 3 of the line that winds once round the lattice."""
     (mu,) = parse_directions([direction], 1)
-    require_room(U, 36, "the Polyakov loop")
+    check_gauge(U, 36, "the Polyakov loop")
     lattice, extent = U.lattice, U.lattice.dims[mu]
     line, total = Field.empty(lattice, COLOUR_MATRIX, F64), Scalars(U.device, element=COMPLEX)
     for length in range(1, extent + 1):  # the trace is cyclic, so lines that start on one parity suffice
@@ -50,7 +51,7 @@ def _heighten(x: Site, arch: Any, left: Any, last_arch: Any, right: Any, bottom:
 def wilson_loops(U: GaugeField, max_distance: int, max_time: int) -> np.ndarray:
     """W[r, t], the mean Re Tr / 3 of r by t rectangles in the three temporal planes. W[0, t] and W[r, 0] are 1."""
     max_distance, max_time = whole_number("max_distance", max_distance, 1), whole_number("max_time", max_time, 1)
-    require_room(U, 240, "Wilson loops")
+    check_gauge(U, 240, "Wilson loops")
     lattice = U.lattice
     if max_distance > min(lattice.dims[:3]) or max_time > lattice.dims[3]:
         raise InputError(f"loops of {max_distance} by {max_time} do not fit on a lattice of {lattice}")

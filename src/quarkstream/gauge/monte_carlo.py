@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from quarkstream import progress
+from quarkstream.arguments import real_number, require_type, whole_number
 from quarkstream.devices import Kernel
-from quarkstream.gauge.arguments import real_number, require_type, whole_number
-from quarkstream.gauge.links import ALL_DIRECTIONS, Links, first, join, launch_along, pick, require_room, split
+from quarkstream.devices.work import least_bytes
+from quarkstream.gauge.directions import ALL_DIRECTIONS, first, launch_along, pick
+from quarkstream.gauge.links import Links, check_gauge, join, split
 from quarkstream.gauge.paths import link, staple_sum
 from quarkstream.gauge.start import unit_gauge
 from quarkstream.gauge.su3 import SU2, polished, su2_product, subgroup_sweep
@@ -77,7 +79,9 @@ def _sweep(links: Links, beta: float, key: Key | None) -> None:
         axes = first(mu)
         thermal = (beta, lattice.global_index, key, np.uint32(_FIRST_COLUMN + mu)) if key else ()
         for sites in lattice.parity:
-            launch_along(axes, _heat if key else _overrelax, pick(links, axes), *thermal, over=sites)
+            # A link's staples reach all links of both parities, but for those that change with it.
+            with least_bytes(links.whole.nbytes + links[mu].nbytes / 2):
+                launch_along(axes, _heat if key else _overrelax, pick(links, axes), *thermal, over=sites)
 
 
 def heatbath(
@@ -90,16 +94,18 @@ def heatbath(
     """
     beta, updates, done = real_number("beta", beta), whole_number("updates", updates), whole_number("done", done)
     overrelaxation = whole_number("overrelaxation", overrelaxation, 0, _MOST_OVERRELAXATION)
-    require_room(U, 120, "the heatbath")
+    check_gauge(U, 120, "the heatbath")
     seed = U.lattice.ranks.broadcast(secrets.randbits(64)) if seed is None else seed
     links = split(U, F32)
     with U.device.record() as overrelax:
-        for _ in range(overrelaxation):
+        if overrelaxation:
             _sweep(links, beta, None)
     for update in range(updates):
         _sweep(links, beta, random_key(seed, done + update))
-        overrelax()
-        U.device.synchronize()  # so that progress is true and Ctrl-C is prompt
+        # For progress and Ctrl-C. From here on the device is busy while the next heatbath sweep is prepared.
+        U.device.synchronize()
+        for _ in range(overrelaxation):
+            overrelax()
         progress.report("Heatbath", (update + 1) / updates)
     return join(links, U, ALL_DIRECTIONS if updates else ())
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from quarkstream.arguments import require_type
 from quarkstream.devices import Kernel, Scalars
-from quarkstream.gauge.arguments import require_type
 from quarkstream.gauge.paths import PLANES
 from quarkstream.kernel.algebra import inner
 from quarkstream.kernel.ir import F64

@@ -1,66 +1,59 @@
-"""The SU(3) matrix V that maximises Re Tr V M†, for a field of matrices M."""
+"""The SU(3) matrix V that maximises Re Tr V M†, for use inside kernels.
+
+At the maximum, M V† is a Hermitian matrix of trace p, plus i s times the unit matrix. With A = |M|², B = |adj M|² and
+det M = R + i I, the invariants of M V† give three equations for p, s and one more number k:
+
+    s k = I,    p² + s² = A + 2 k,    k² = B + 2 p R + 2 s I.
+
+They have one root with positive p and k. V is the gradient of the maximum p with respect to M:
+
+    V = [(k + A) M - M M† M + (p + i s) adj(M)†] / (p k - R).
+"""
 
 from typing import Any
 
 import numpy as np
 
-from quarkstream.devices import Kernel, Scalars
-from quarkstream.errors import ConvergenceError
-from quarkstream.gauge.su3 import complete, from_algebra, orthonormal, subgroup_sweep
-from quarkstream.kernel.algebra import dagger, each, inner, norm2, where
-from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field
+from quarkstream.gauge.su3 import orthonormal, polished
+from quarkstream.kernel.algebra import cast, dagger, norm2, third_row, where
+from quarkstream.kernel.ir import F64
+from quarkstream.kernel.numbers import Complex
 
-_GENERATORS = [each(lambda z: complex(z.real, z.imag), from_algebra(unit)).astype(complex) for unit in np.eye(8)]
-_MOST_ITERATIONS = 200
+_NEWTON_STEPS, _BISECTIONS = 5, 26
 
 
-def _solve_symmetric(rows: list[list[Any]]) -> tuple[Any, Any]:
-    """Eliminate in the upper triangle of [K | b]. Returns K⁻¹ b, and whether K is positive definite."""
-    size = len(rows)
-    definite = rows[0][0] > 0
-    for pivot in range(size):
-        definite &= rows[pivot][pivot] > 0
-        for row in range(pivot + 1, size):
-            factor = rows[pivot][row] / rows[pivot][pivot]
-            rows[row][row:] = [entry - factor * above for entry, above in zip(rows[row][row:], rows[pivot][row:])]
-    solution = np.zeros(size, object)
-    for row in reversed(range(size)):
-        solution[row] = (rows[row][size] - solution @ np.array(rows[row][:size])) / rows[row][row]
-    return solution, definite
+def project(M: Any, careful: bool) -> Any:
+    """Two rows of V, which are infinite if they were not found. Rough links need `careful`. M should be of about unit size."""
+    M = cast(M, F64) if careful else M
+    cofactors = np.array([third_row(M[(i + 1) % 3], M[(i + 2) % 3]) for i in range(3)])  # adj(M)†
+    determinant = M[0] @ np.conj(cofactors[0])
+    square = M[:2] @ dagger(M)
+    A, B = (square[0, 0] + square[1, 1]).real + norm2(M[2]), norm2(cofactors)
+    real, imag = determinant.real, determinant.imag
 
+    def equations(k: Any) -> tuple[Any, Any, Any]:
+        """s, p², and the part of the last equation that has no p."""
+        s = imag / k
+        return s, A + 2 * k - s * s, k * k - B - 2 * s * imag
 
-@Kernel
-def _improve(x: Site, out: Any, target: Any, unfinished: Any) -> None:
-    """A sweep over the SU(2) subgroups, which always gains, then a Newton step, which doubles the digits."""
-    rounding = float(np.finfo(x.precision.dtype).eps)
-    V, M = complete(out[x]), target[x]
-    V, W = subgroup_sweep(V, V @ dagger(M), lambda best, _: best)
-
-    def overlap(matrix: Any) -> Any:
-        return np.sum(matrix.T * W).real
-
-    gradient = [overlap(a) for a in _GENERATORS]
-    step, concave = _solve_symmetric(
-        [[*(overlap(-(a @ b + b @ a) / 2) for b in _GENERATORS), slope] for a, slope in zip(_GENERATORS, gradient)]
-    )
-    stepped, height = orthonormal(V + from_algebra(step) @ V), np.trace(W).real
-    gains = concave & (inner(M, complete(stepped)).real > height * (1 - 100 * rounding))
-    out[x] = where(gains, stepped, V[:2])
-    arrived = gains & (norm2(step) < 4 * rounding) | (norm2(gradient) <= (20 * rounding * height) ** 2)
-    unfinished.accumulate(where(arrived, 0, 1))
-
-
-def first_guess(M: Any) -> Any:
-    """Inside a kernel: two rows from which `project` finds the highest maximum."""
-    return orthonormal(M)
-
-
-def project(V: Field, M: Field) -> None:
-    """Iterate V, which holds `first_guess(M)`, until every link has converged to rounding."""
-    unfinished = Scalars(V.device)
-    for iteration in range(_MOST_ITERATIONS):
-        _improve(V, M, unfinished)
-        if iteration and not unfinished.get()[0]:
-            return
-    raise ConvergenceError(f"{unfinished.get()[0]:.0f} smeared links are singular and have no projection to SU(3)")
+    k = (3 * B).sqrt()  # an upper bound, which a multiple of an SU(3) matrix reaches
+    if careful:
+        imag = where(abs(imag) < 1e-20 * A * A, 1e-20 * A * A, imag)  # picks one of two equal maxima
+        low = abs(imag) / A.sqrt()
+        for _ in range(_BISECTIONS):
+            middle = (low * k).sqrt()
+            _, p2, rest = equations(middle)
+            above = (p2 > 0) & (rest > 2 * real * abs(p2).sqrt())
+            low, k = where(above, low, middle), where(above, middle, k)
+    for _ in range(_NEWTON_STEPS):
+        s, p2, rest = equations(k)
+        p = p2.sqrt()
+        change = p * (p * real - rest * 0.5) / ((k + s * s) * (p * k - real))
+        k = k + k * change
+    s, p2, _ = equations(k)
+    p = p2.sqrt()
+    rows = (M[:2] * (k + A) - square @ M + cofactors[:2] * Complex(p, s)) / (p * k - real)
+    if careful:
+        return orthonormal(rows) * where(abs(norm2(rows) - 2) < 1e-3, 1, np.inf)
+    tolerance = 0.3 * float(np.finfo(k.type.dtype).eps) ** 0.5  # each of the last steps squares its error
+    return polished(rows) * where((k > 0) & (abs(change) + abs(norm2(rows) - 2) < tolerance), 1, np.inf)

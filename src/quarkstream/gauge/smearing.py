@@ -6,17 +6,20 @@ from itertools import combinations
 from math import perm
 from typing import Any
 
+import numpy as np
+
 from quarkstream import progress
+from quarkstream.arguments import real_number, whole_number
 from quarkstream.devices import Kernel
-from quarkstream.errors import InputError
-from quarkstream.gauge.arguments import Directions, parse_directions, real_number, whole_number
+from quarkstream.devices.work import least_bytes
+from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.gauge.descent import LARGEST_LOOP, plaquette_step
+from quarkstream.gauge.directions import Directions, first, launch_along, parse_directions, pick
 from quarkstream.gauge.each_link import EachLink
-from quarkstream.gauge.links import Links, first, join, launch_along, require_room, split
+from quarkstream.gauge.links import Links, check_gauge, join, split
 from quarkstream.gauge.paths import staple_sum
-from quarkstream.gauge.projection import first_guess, project
+from quarkstream.gauge.projection import project
 from quarkstream.gauge.su3 import complete, squarings_for
-from quarkstream.kernel.storage import COLOUR_MATRIX
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField
 
@@ -38,42 +41,52 @@ def stout_smear(U: GaugeField, rho: float, steps: int = 1, directions: Direction
     """U -> exp(TA(rho staples U†)) U, `steps` times."""
     rho, axes = real_number("rho", rho, most=100), parse_directions(directions)
     squarings = squarings_for(rho * 2 * (len(axes) - 1) * LARGEST_LOOP)
-    require_room(U, 192, "stout smearing")
-    step = partial(plaquette_step, EachLink(U.lattice, axes), weight=rho, squarings=squarings)
+    check_gauge(U, 192, "stout smearing")
+    each_link = EachLink(U.lattice, axes)
+
+    def step(out: Links, V: Links) -> None:
+        with least_bytes(2 * len(axes) * V[0].nbytes):
+            plaquette_step(each_link, out, V, rho, squarings)
+
     return _repeat("stout smearing", U, steps, axes, step)
 
 
 @Kernel
-def _mix(x: Site, guess: Any, M: Any, own: Any, pairs: Any, own_weight: Any, staple_weight: Any) -> None:
+def _fatten(x: Site, out: Any, own: Any, pairs: Any, own_weight: Any, careful: bool) -> None:
+    """Project link 0 and its staples, which share the rest of the weight. Those in k + 1 are built from pairs[k]."""
     staples = sum(staple_sum((along, *[across] * nu), x, 0, [nu]) for nu, (along, across) in enumerate(pairs, 1))
-    M[x] = mixed = complete(own[x]) * own_weight + staples * staple_weight
-    guess[x] = first_guess(mixed)
+    out[x] = project(complete(own[x]) * own_weight + staples * ((1 - own_weight) / (2 * len(pairs))), careful)
 
 
-def _fatten(
-    out: Field,
-    own: Field,
-    axes: Sequence[int],
-    pairs: Sequence[tuple[Field, Field]],
-    own_weight: float,
-    staple_weight: float,
-) -> None:
-    """Project a link of direction axes[0] plus its staples. Those in axes[k + 1] are built from pairs[k]."""
-    M = Field.empty(own.lattice, COLOUR_MATRIX, own.precision)
-    launch_along(axes, _mix, out, M, own, pairs, own_weight, staple_weight)
-    project(out, M)
+@Kernel
+def _ape_step(x: Site, U: Any, out: Any, own_weight: Any, careful: bool) -> None:
+    _fatten.function(x, out, U[0], [(U[0], across) for across in U[1:]], own_weight, careful)
+
+
+def _repeat_projecting(
+    task: str, U: GaugeField, steps: int, axes: Sequence[int], step: Callable[[bool, Links, Links], None]
+) -> GaugeField:
+    """A link whose projection fails spoils the result visibly. That is rare, and all is then done again with care."""
+    for careful in (False, True):
+        smeared = _repeat(task, U, steps, axes, partial(step, careful))
+        with least_bytes(0):
+            if np.isfinite(smeared.norm2()).all():
+                return smeared
+        del smeared
+    raise ConvergenceError(f"{task} met singular links, which have no projection to SU(3)")
 
 
 def ape_smear(U: GaugeField, factor: float, steps: int = 1, directions: Directions = "xyzt") -> GaugeField:
     """U -> Proj(factor U + staples), `steps` times. Proj maximises Re Tr over SU(3)."""
     factor, axes = real_number("factor", factor), parse_directions(directions)
+    check_gauge(U, 192, "APE smearing")
+    each_link, own_weight = EachLink(U.lattice, axes), factor / (factor + 2 * (len(axes) - 1))
 
-    def step(out: Links, V: Links) -> None:
-        for mu in axes:
-            _fatten(out[mu], V[mu], first(mu, axes), [(V[mu], V[nu]) for nu in axes if nu != mu], factor, 1.0)
+    def step(careful: bool, out: Links, V: Links) -> None:
+        with least_bytes(2 * len(axes) * V[0].nbytes):
+            each_link(_ape_step, V, [out], own_weight, careful)
 
-    require_room(U, 186, "APE smearing")
-    return _repeat("APE smearing", U, steps, axes, step)
+    return _repeat_projecting("APE smearing", U, steps, axes, step)
 
 
 def hyp_smear(
@@ -85,18 +98,19 @@ def hyp_smear(
         raise InputError(f"alpha must hold {len(axes) - 1} weights for {len(axes)} directions, not {alpha!r}")
     weights = [real_number("alpha", weight, most=1) for weight in alpha][::-1]
 
-    def step(out: Links, V: Links) -> None:
+    def step(careful: bool, out: Links, V: Links) -> None:
         # A decorated link is known by its direction, and by the directions in which it has staples.
         inner: dict[tuple[int, frozenset[int]], Field] = {(mu, frozenset()): V[mu] for mu in axes}
         for level, weight in zip(range(1, len(axes)), weights):
+            links = [(mu, sides) for mu in axes for sides in combinations(first(mu, axes)[1:], level)]
             outer = {}
-            for mu in axes:
-                for sides in combinations(first(mu, axes)[1:], level):
+            with least_bytes(V[0].nbytes * (len({*pick(V, axes), *inner.values()}) + len(links))):
+                for mu, sides in links:
                     used = frozenset(sides)
                     fat = outer[mu, used] = out[mu] if level == len(axes) - 1 else V[mu].like()
                     pairs = [(inner[mu, used - {nu}], inner[nu, used - {nu}]) for nu in sides]
-                    _fatten(fat, V[mu], (mu, *sides), pairs, 1 - weight, weight / (2 * level))
+                    launch_along((mu, *sides), _fatten, fat, V[mu], pairs, 1 - weight, careful)
             inner = outer
 
-    require_room(U, 186 + 12 * perm(len(axes), 3), "HYP smearing")  # the decorated links
-    return _repeat("HYP smearing", U, steps, axes, step)
+    check_gauge(U, 168 + 12 * perm(len(axes), 3), "HYP smearing")  # the decorated links
+    return _repeat_projecting("HYP smearing", U, steps, axes, step)

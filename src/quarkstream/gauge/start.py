@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from quarkstream.arguments import real_number, require_type
 from quarkstream.devices import Kernel
-from quarkstream.gauge.arguments import real_number, require_type
-from quarkstream.gauge.links import ALL_DIRECTIONS, Links, join
+from quarkstream.gauge.directions import ALL_DIRECTIONS
+from quarkstream.gauge.links import Links, join
 from quarkstream.gauge.su3 import exponential, orthonormal, squarings_for
 from quarkstream.kernel.ir import F64, Type
 from quarkstream.kernel.tracer import Site

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from quarkstream.kernel.algebra import inner, norm2, third_row, where
+from quarkstream.kernel.algebra import dagger, inner, norm2, third_row, where
 from quarkstream.kernel.numbers import Complex
 from quarkstream.kernel.storage import Element
 
@@ -37,10 +37,16 @@ def polished(rows: Any) -> Any:
 
 def to_algebra(matrix: Any) -> Any:
     """The eight numbers of the traceless anti-Hermitian part."""
-    above = [(matrix[i, j] - matrix[j, i].conjugate()) * 0.5 for i, j in SUBGROUPS]
-    mean = sum(matrix[i, i].imag for i in range(3)) * (1 / 3)
-    parts = [part for entry in above for part in (entry.real, entry.imag)]
-    return np.array([*parts, matrix[0, 0].imag - mean, matrix[1, 1].imag - mean])
+    part = (matrix - dagger(matrix)) * 0.5
+    for i in range(2):
+        part[i, i] = Complex(0, matrix[i, i].imag - sum(matrix[j, j].imag for j in range(3)) * (1 / 3))
+    return algebra_numbers(part)
+
+
+def algebra_numbers(matrix: Any) -> Any:
+    """`to_algebra` for a matrix that is in the algebra already, so that half of it need not be computed."""
+    parts = [part for i, j in SUBGROUPS for part in (matrix[i, j].real, matrix[i, j].imag)]
+    return np.array([*parts, matrix[0, 0].imag, matrix[1, 1].imag])
 
 
 def from_algebra(numbers: Any) -> Any:

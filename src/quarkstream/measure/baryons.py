@@ -7,14 +7,14 @@ import numpy as np
 
 from quarkstream.devices import Kernel
 from quarkstream.errors import InputError
-from quarkstream.kernel.algebra import GAMMA
+from quarkstream.kernel.algebra import GAMMA, where
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field
 from quarkstream.measure.checks import check_propagators
 from quarkstream.measure.gammas import Gamma, gamma_matrix
-from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums
+from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums, reading_once
 
 _ONE = np.eye(4)
 _PROJECTORS = {
@@ -37,32 +37,49 @@ def _cross(a: Any, b: Any) -> Any:
     return sum(v[[1, 2, 0]] * w[[2, 0, 1]] - v[[2, 0, 1]] * w[[1, 2, 0]] for v, w in zip(a, b))
 
 
-@Kernel
-def _diquark(x: Site, out: Any, X: Any, Y: Any, matrix: bytes) -> None:
-    K = np.frombuffer(matrix, complex).reshape(4, 4)  # a constant, so that its zeros fold away
+def _constant(matrices: np.ndarray) -> str:
+    """Spin matrices as a kernel's constant, so that their zeros fold away."""
+    return matrices.astype(complex).tobytes().hex()
+
+
+def _matrices(constant: str) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex(constant), complex).reshape(-1, 4, 4)
+
+
+def _diquark_column(x: Site, X: Any, Y: Any, K: np.ndarray) -> Any:
     spin, colour = x.column // 3, x.column % 3
     i, j = (colour + 1) % 3, (colour + 2) % 3
     Yi, Yj = K @ Y[x, 3 * spin + i], K @ Y[x, 3 * spin + j]
-    out[x] = K.T @ np.array([_cross(X[x, i + 3 * c], Yj) - _cross(X[x, j + 3 * c], Yi) for c in range(4)])
+    return K.T @ np.array([_cross(X[x, i + 3 * c], Yj) - _cross(X[x, j + 3 * c], Yi) for c in range(4)])
 
 
-def diquark_field(X: Field, Y: Field, K: np.ndarray = _ONE) -> Field:
-    """The propagator q[a, k; b, k'] = eps_ijk eps_i'j'k' (X K)[s, i; a, i'] (K Y)[s, j; b, j'], summed over s."""
+@Kernel
+def _diquark(x: Site, out: Any, X: Any, Y: Any) -> None:
+    out[x] = _diquark_column(x, X, Y, _ONE)
+
+
+def diquark_field(X: Field, Y: Field) -> Field:
+    """The propagator q[a, k; b, k'] = eps_ijk eps_i'j'k' X[s, i; a, i'] Y[s, j; b, j'], summed over s."""
     out = X.like(F64)
-    _diquark(out, X, Y, K.astype(complex).tobytes())
+    _diquark(out, X, Y)
     return out
 
 
 @Kernel
-def _close(x: Site, out: Any, index: Any, up: Any, q: Any) -> None:
-    """The nucleon with its spins open: the column is the source's spin, and the entry the sink's."""
-    total = 0
-    for colour in range(3):
-        mine = 3 * x.column + colour
-        total += up[x, mine] @ sum(q[x, 3 * c + colour][c] for c in range(4))
-        for c in range(4):
-            total += up[x, 3 * c + colour] @ q[x, mine][c]
-    out[index[x]] = total
+def _nucleon(x: Site, out: Any, index: Any, up: Any, down: Any, diquark: str, projectors: str) -> None:
+    """The terms that hold one column of the diquark, closed with the third quark, for each projector."""
+    spin, colour = x.column // 3, x.column % 3
+
+    def own(entries: Any) -> Any:
+        return where(spin & 2 == 0, where(spin & 1 == 0, *entries[:2]), where(spin & 1 == 0, *entries[2:]))
+
+    q = _diquark_column(x, down, up, _matrices(diquark)[0])
+    diagonal, exchanged, direct, T = own(q), 0, 0, _matrices(projectors)
+    for c in range(4):
+        third = up[x, 3 * c + colour]
+        exchanged += third @ q[c]
+        direct += T[:, c] @ (third @ diagonal)
+    out[index[x]] = direct + own((T @ exchanged).T)
 
 
 def nucleon(
@@ -83,9 +100,11 @@ def nucleon(
     check_propagators(up, down)
     many = isinstance(projector, list | tuple | np.ndarray) and not all(np.ndim(row) == 1 for row in projector)
     matrices = np.array([projector_matrix(item) for item in projector]) if many else projector_matrix(projector)
-    K = gamma_matrix(diquark)
-    sums = SliceSums(up.lattice, Element((4,)), 4, momenta, origin)
-    _close(sums.values, up.lattice.natural_index, up, diquark_field(down, up, K), precision=F64, columns=4)
-    result = np.tensordot(matrices, sums.project(), 2)
+    sums = SliceSums(up.lattice, Element((matrices.size // 16,)), 12, momenta, origin)
+    constants = _constant(gamma_matrix(diquark)), _constant(matrices)
+    with reading_once(up, down):
+        _nucleon(sums.values, up.lattice.natural_index, up, down, *constants, precision=F64)
+    result: np.ndarray = sums.project().sum(axis=0)
+    result = result if many else result[0]
     result[..., up.lattice.dims[3] - sums.origin[3] :] *= time_boundary**3
     return result

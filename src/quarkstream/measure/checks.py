@@ -1,42 +1,23 @@
 """Checks on the arguments of measurements."""
 
-import math
-import operator
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from quarkstream.arguments import whole_number
 from quarkstream.errors import InputError
 from quarkstream.kernel.storage import SPINOR
 from quarkstream.lattice import Field, Lattice
 
 
-def whole_number(name: str, value: Any, stop: int) -> int:
-    try:
-        if 0 <= operator.index(value) < stop:
-            return operator.index(value)
-    except TypeError:
-        pass
-    raise InputError(f"{name} must be a whole number from 0 to {stop - 1}, not {value!r}")
-
-
-def non_negative(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise InputError(f"{name} must be a finite number, zero or more, not {value!r}")
-    return float(value)
-
-
-def check_lattice(lattice: Lattice) -> None:
-    if not isinstance(lattice, Lattice):
-        raise InputError(f"a source needs a Lattice, such as U.lattice, not {type(lattice).__name__}")
-
-
 def check_site(name: str, position: Sequence[int], lattice: Lattice) -> tuple[int, ...]:
     if np.shape(np.asarray(position, object)) != (4,):
         raise InputError(f"{name} must be four whole numbers (x, y, z, t), not {position!r}")
-    return tuple(whole_number(f"{axis} of {name}", *pair) for axis, *pair in zip("xyzt", position, lattice.dims))
+    return tuple(
+        whole_number(f"{axis} of {name}", value, most=extent - 1)
+        for axis, value, extent in zip("xyzt", position, lattice.dims)
+    )
 
 
 def check_momenta(name: str, momenta: Any, many: bool = True) -> np.ndarray:

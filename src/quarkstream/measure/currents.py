@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from quarkstream.arguments import require_type, whole_number
 from quarkstream.devices import Kernel
 from quarkstream.dirac import WilsonClover
 from quarkstream.dirac.hop import hop_from
@@ -14,9 +15,9 @@ from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import COMPLEX
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field
-from quarkstream.measure.checks import check_propagators, whole_number
+from quarkstream.measure.checks import check_propagators
 from quarkstream.measure.gammas import Gamma, gamma_list
-from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums
+from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums, reading_once
 from quarkstream.measure.two_point import mesons
 
 
@@ -47,7 +48,10 @@ def conserved_current(
 ) -> np.ndarray:
     """As `three_point`, for the vector current of D on the link from x to x + mu, with the phase of x."""
     check_propagators(sequential, S, columns=(12, 4))
+    require_type(D, WilsonClover, "the conserved current")
     D.check(S)
-    mu, sums = whole_number("mu", mu, 4), SliceSums(S.lattice, COMPLEX, S.columns, momenta, origin)
-    _point_split(sums.values, S.lattice.natural_index, D.links(F64, S.columns), sequential, S, mu, precision=F64)
+    mu, sums = whole_number("mu", mu, most=3), SliceSums(S.lattice, COMPLEX, S.columns, momenta, origin)
+    links = D.links(F64, S.columns)
+    with reading_once(sequential, S):
+        _point_split(sums.values, S.lattice.natural_index, links, sequential, S, mu, precision=F64)
     return sums.project().sum(axis=0)

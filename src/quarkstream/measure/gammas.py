@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from quarkstream.errors import InputError
-from quarkstream.kernel.algebra import gamma as numbered
+from quarkstream.kernel import algebra
 
 Gamma = Any  # whatever `gamma_matrix` takes
+NUMBERED = np.array([algebra.gamma(number) for number in range(16)])
 _NUMBERS = {"gx": 1, "gy": 2, "gz": 4, "gt": 8, "g1": 1, "g2": 2, "g3": 4, "g4": 8, "g5": 15, "cg5": 5, "1": 0}
 _FACTOR = re.compile("|".join(_NUMBERS))
 
@@ -21,10 +22,10 @@ def gamma_matrix(gamma: Gamma) -> np.ndarray:
         text = re.sub(r"[\s*_]", "", gamma.lower())
         factors = _FACTOR.findall(text)
         if factors and "".join(factors) == text and ("1" not in factors or text == "1"):
-            return reduce(np.matmul, (numbered(_NUMBERS[factor]) for factor in factors))
+            return reduce(np.matmul, (NUMBERED[_NUMBERS[factor]] for factor in factors)).copy()
     elif isinstance(gamma, int | np.integer):
         if 0 <= gamma < 16:
-            return numbered(int(gamma))
+            return np.array(NUMBERED[int(gamma)])
     else:
         try:
             matrix = np.array(gamma, complex)

@@ -1,11 +1,14 @@
 """Sums over time slices, with momentum."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from quarkstream.devices import Buffer
+from quarkstream.devices.work import least_bytes
 from quarkstream.kernel.storage import Element
 from quarkstream.lattice import Lattice
 from quarkstream.measure.checks import check_momenta, check_site
@@ -13,6 +16,7 @@ from quarkstream.measure.checks import check_momenta, check_site
 Momenta = Any  # (px, py, pz) in units of 2 pi/L, or a list of them
 AT_REST = (0, 0, 0)
 ORIGIN = (0, 0, 0, 0)
+_FEW_MOMENTA = 100
 
 
 def axis_phases(lattice: Lattice, mu: int, momenta: Any, origin: Sequence[int] = ORIGIN) -> np.ndarray:
@@ -40,29 +44,47 @@ class SliceSums:
     ) -> None:
         self.lattice, self.momenta = lattice, check_momenta("momenta", momenta)
         self.origin = check_site("origin", origin, lattice)
-        self._shape = (columns, *element.shape)
+        self._shape, self._is_complex = (columns, *element.shape), element.is_complex
         nt, nz, ny, nx = lattice.local_shape
-        flat = lattice.device.empty(lattice.local_volume * columns * element.components, np.float64)
-        self._planes = flat.view(complex if element.is_complex else float).reshape(nt * nz, ny * nx, -1)
+        numbers, count = columns * element.components, self.momenta.size // 3
+        if count > _FEW_MOMENTA:
+            lattice.device.require(48 * count * (nx * ny + nt * nz * numbers), f"a sum at {count} momenta")
+        self._planes = lattice.device.empty(lattice.local_volume * numbers, np.float64).reshape(nt * nz, ny * nx, -1)
         self.values = Buffer.wrap(lattice.sites, element, self._planes, columns)
 
     def project(self) -> np.ndarray:
         """A host array with axes [column, *element, momentum if there is a list, time since the origin]."""
         lattice, momenta = self.lattice, self.momenta.reshape(-1, 3)
-        nt, nz = lattice.local_shape[:2]
-        # The device sums the many x-y planes side by side, which leaves little for the host.
-        transverse, which = np.unique(momenta[:, :2], axis=0, return_inverse=True)
-        planes = lattice.device.to_host(self._sum_planes(transverse)).reshape(nt, nz, -1)
-        along_z, which_z = np.unique(momenta[:, 2], return_inverse=True)
-        slices = (axis_phases(lattice, 2, along_z, self.origin) @ planes).reshape(nt, len(along_z), len(transverse), -1)
-        total = np.zeros((slices.shape[-1], len(momenta), lattice.dims[3]), complex)
-        total[..., lattice.origin[3] : lattice.origin[3] + nt] = slices[:, which_z, which.ravel()].T
+        total = np.zeros((prod(self._shape), len(momenta), lattice.dims[3]), complex)
+        sums = self._moving(momenta) if momenta.any() else self._at_rest()
+        sums = sums[..., ::2] + 1j * sums[..., 1::2] if self._is_complex else sums
+        total[..., lattice.box[0]] = sums.T
         total = np.roll(lattice.ranks.sum(total), -self.origin[3], axis=-1)
         return total.reshape(*self._shape, *self.momenta.shape[:-1], -1)
 
-    def _sum_planes(self, transverse: np.ndarray) -> Any:
-        if not transverse.any():  # spares a short job the start-up of cuBLAS
-            return self._planes.sum(axis=1)
-        x, y = (axis_phases(self.lattice, mu, transverse[:, mu], self.origin) for mu in range(2))
-        phases = (y[:, :, None] * x[:, None, :]).reshape(len(transverse), -1)
-        return self.lattice.device.asarray(phases) @ self._planes
+    def _at_rest(self) -> np.ndarray:
+        """This spares a short job the start-up of cuBLAS."""
+        planes = self.lattice.device.to_host(self._planes.sum(axis=1))
+        return np.asarray(planes.reshape(*self.lattice.local_shape[:2], -1).sum(axis=1, keepdims=True))
+
+    def _moving(self, momenta: np.ndarray) -> np.ndarray:
+        """The sums [time, momentum, real number], by real products: over each x-y plane, then along z."""
+        lattice, device = self.lattice, self.lattice.device
+        # A momentum and its opposite share their cosine and sine.
+        signs = np.where(momenta[:, 0], np.sign(momenta[:, 0]), np.sign(momenta[:, 1]))
+        transverse, which = np.unique(signs * (momenta[:, 0] + 1j * momenta[:, 1]), return_inverse=True)
+        along_z, which_z = np.unique(momenta[:, 2], return_inverse=True)
+        x, y, z = (
+            axis_phases(lattice, *item, self.origin) for item in enumerate((transverse.real, transverse.imag, along_z))
+        )
+        in_plane = (y[:, :, None] * x[:, None, :]).reshape(len(transverse), -1)
+        first, second = (device.asarray(np.concatenate([phases.real, phases.imag])) for phases in (in_plane, z))
+        slices = device.to_host(second @ (first @ self._planes).reshape(*lattice.local_shape[:2], -1))
+        cos_z, sin_z = slices.reshape(len(slices), 2, len(along_z), 2, len(transverse), -1).transpose(1, 3, 0, 2, 4, 5)
+        cos, sin = cos_z[:, :, which_z, which] + 1j * sin_z[:, :, which_z, which]
+        return np.asarray(cos + 1j * signs[:, None] * sin)
+
+
+def reading_once(*fields: Buffer) -> AbstractContextManager[None]:
+    """For the roofline: sums over time slices need only read their fields."""
+    return least_bytes(sum(field.nbytes for field in set(fields)))

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from quarkstream.arguments import whole_number
 from quarkstream.devices import Kernel
 from quarkstream.errors import InputError
 from quarkstream.kernel.algebra import GAMMA5, dagger
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, Lattice
 from quarkstream.measure.baryons import diquark_field, projector_matrix
-from quarkstream.measure.checks import check_momenta, check_propagators, check_site, whole_number
+from quarkstream.measure.checks import check_momenta, check_propagators, check_site
 from quarkstream.measure.gammas import Gamma, gamma_matrix
 from quarkstream.measure.projection import AT_REST, ORIGIN, plane_wave
 from quarkstream.measure.slices import TimeSlices
@@ -34,15 +35,21 @@ class _Sink:
     """The time slice of the sink, and the conjugate of its momentum phase."""
 
     def __init__(self, lattice: Lattice, time: int, momentum: Sequence[float], origin: Sequence[int]) -> None:
-        time, origin = whole_number("time", time, lattice.dims[3]), check_site("origin", origin, lattice)
+        time, origin = whole_number("time", time, most=lattice.dims[3] - 1), check_site("origin", origin, lattice)
         wave = plane_wave(lattice, -check_momenta("momentum", momentum, many=False), origin)
-        self.slices, self._profile = TimeSlices(lattice, [time]), Profile(lattice, time, wave)
+        self.slices = TimeSlices(lattice, [time])
+        if self.slices.lattice is lattice:
+            self._profile = Profile(lattice, time, wave)
+        else:  # each of its slices is the sink's, if this rank holds that
+            self._profile = Profile(
+                self.slices.lattice, None, wave * (0 <= time - lattice.origin[3] < lattice.local_dims[3])
+            )
         self.is_across_boundary = time < origin[3]
 
     def source(self, part: Field, conjugate: bool) -> Field:
-        field = self.slices.embed(part)
-        _weigh(field, self._profile.arguments, conjugate)
-        return field
+        """It changes `part`."""
+        _weigh(part, self._profile.arguments, conjugate)
+        return self.slices.embed(part)
 
 
 def meson_sequential_source(

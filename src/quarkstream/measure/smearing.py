@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from quarkstream import progress
+from quarkstream.arguments import real_number, whole_number
 from quarkstream.devices import Kernel
+from quarkstream.devices.work import least_bytes
 from quarkstream.dirac.laplace import check_laplacian, spatial_neighbours, spins_as_columns
 from quarkstream.dirac.wilson import QuarkField
+from quarkstream.gauge.reordering import launch_both_parities
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField
-from quarkstream.measure.checks import check_momenta, non_negative, whole_number
-from quarkstream.measure.projection import AT_REST
+from quarkstream.measure.checks import check_momenta
+from quarkstream.measure.projection import AT_REST, reading_once
 from quarkstream.measure.slices import TimeSlices, occupied_times
 
 MAX_STEPS = 100_000
@@ -37,20 +40,38 @@ def gaussian_smear(
     `momentum`, in units of 2 pi/L and not necessarily whole, centres the smearing on the wave exp(i k·x).
     """
     check_laplacian(psi, U)
-    width, steps = non_negative("width", width), whole_number("steps", steps, MAX_STEPS + 1)
+    width, steps = real_number("width", width, most=1000), whole_number("steps", steps, most=MAX_STEPS)
     angles = 2 * np.pi * check_momenta("momentum", momentum, many=False) / psi.lattice.dims[:3]
     if not width or not steps:
         return psi.copy()
     hopping = width * width / (4 * steps)
-    slices = TimeSlices(psi.lattice, occupied_times(psi))
+    with reading_once(psi):
+        times = occupied_times(psi)
+    slices = TimeSlices(psi.lattice, times)
+    site_bytes = (2 * psi.columns * psi.element.components + 54) * psi.precision.bytes
+    step_bytes = site_bytes * psi.lattice.local_volume * len(times) / psi.lattice.dims[3]
     links = Field.empty(slices.lattice, Element((3, 3, 3)), psi.precision)
     _weigh_links(links, slices.take(U), list(hopping * np.exp(-1j * angles)))
-    smeared = slices.take(psi)
-    buffers = [smeared.like() for _ in range(min(steps, 2))]
-    for step in range(steps):
-        _smearing_step(spins_as_columns(buffers[step % 2]), links, spins_as_columns(smeared), 1 - 6 * hopping)
-        smeared = buffers[step % 2]
-        if step % 64 == 63:
+
+    def step(out: Field, source: Field) -> None:
+        traced = _smearing_step.trace(spins_as_columns(out), links, spins_as_columns(source), 1 - 6 * hopping)
+        with least_bytes(step_bytes):
+            launch_both_parities(*traced)
+
+    source = slices.take(psi)
+    step(after_odd := source.like(), source)
+    if steps == 1:
+        return slices.embed(after_odd)
+    after_even = source.like()
+    with psi.device.record() as two_steps:
+        step(after_even, after_odd)
+        step(after_odd, after_even)
+    for done in range(3, steps + 1, 2):
+        two_steps()
+        if done % 32 == 31:
             psi.device.synchronize()  # a long queue would not hear Ctrl-C
-        progress.report("smearing", (step + 1) / steps)
-    return slices.embed(smeared)
+        progress.report("smearing", done / steps)
+    if steps % 2 == 0:
+        step(after_even, after_odd)
+    progress.report("smearing", 1)
+    return slices.embed(after_odd if steps % 2 else after_even)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from quarkstream.arguments import require_type, whole_number
 from quarkstream.devices import Buffer, Kernel, Sites
 from quarkstream.errors import InputError
 from quarkstream.kernel.algebra import where
@@ -14,7 +15,7 @@ from quarkstream.kernel.storage import COMPLEX
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, Lattice, Propagator, Spinor
 from quarkstream.lattice.random import Key, RandomNumbers, random_key
-from quarkstream.measure.checks import check_lattice, check_momenta, check_site, whole_number
+from quarkstream.measure.checks import check_momenta, check_site
 from quarkstream.measure.projection import plane_wave
 
 # A random sign times one of two values.
@@ -27,7 +28,7 @@ class Profile:
     def __init__(self, lattice: Lattice, time: int | None, values: np.ndarray) -> None:
         first, stop = 0, lattice.local_dims[3]
         if time is not None:
-            local = whole_number("time", time, lattice.dims[3]) - lattice.origin[3]
+            local = whole_number("time", time, most=lattice.dims[3] - 1) - lattice.origin[3]
             first, stop = np.clip([local, local + 1], 0, stop)
         table = lattice.device.asarray(np.ascontiguousarray(values, complex))
         self.arguments = (
@@ -54,7 +55,7 @@ def _diagonal_source(
 ) -> Field:
     if (spin is None) != (colour is None):
         raise InputError("give both spin and colour for one Spinor, or neither for a Propagator")
-    entry = 0 if spin is None else 3 * whole_number("spin", spin, 4) + whole_number("colour", colour, 3)
+    entry = 0 if spin is None else 3 * whole_number("spin", spin, most=3) + whole_number("colour", colour, most=2)
     profile = Profile(lattice, time, values)
     source = (Propagator if spin is None else Spinor).empty(lattice)
     _diagonal(source, profile.arguments, np.uint32(entry))
@@ -65,7 +66,7 @@ def point_source(
     lattice: Lattice, position: Sequence[int] = (0, 0, 0, 0), *, spin: int | None = None, colour: int | None = None
 ) -> Field:
     """The unit matrix at the site (x, y, z, t), as a Propagator. With `spin` and `colour`, that column as a Spinor."""
-    check_lattice(lattice)
+    require_type(lattice, Lattice, "a source")
     position = check_site("position", position, lattice)
     x, y, z = (np.arange(lattice.local_dims[mu]) + lattice.origin[mu] == position[mu] for mu in range(3))
     return _diagonal_source(lattice, position[3], z[:, None, None] & y[:, None] & x, spin, colour)
@@ -75,19 +76,18 @@ def wall_source(
     lattice: Lattice, time: int, *, profile: Any = None, spin: int | None = None, colour: int | None = None
 ) -> Field:
     """The unit matrix on every site of a time slice, times `profile[z, y, x]` if that is given."""
-    check_lattice(lattice)
+    require_type(lattice, Lattice, "a source")
     values = np.ones(lattice.shape[1:]) if profile is None else np.asarray(profile)
     if values.shape != lattice.shape[1:] or values.dtype.kind not in "biufc" or not np.isfinite(values).all():
         raise InputError(f"profile must be an array [z, y, x] of finite numbers with shape {lattice.shape[1:]}")
-    box = tuple(slice(lattice.origin[mu], lattice.origin[mu] + lattice.local_dims[mu]) for mu in (2, 1, 0))
-    return _diagonal_source(lattice, time, values[box], spin, colour)
+    return _diagonal_source(lattice, time, values[lattice.box[1:]], spin, colour)
 
 
 def momentum_source(
     lattice: Lattice, time: int | None, momentum: Sequence[float], *, spin: int | None = None, colour: int | None = None
 ) -> Field:
     """A wall times exp(i p·x), with p in units of 2 pi/L. If `time` is None, it fills every time slice."""
-    check_lattice(lattice)
+    require_type(lattice, Lattice, "a source")
     wave = plane_wave(lattice, check_momenta("momentum", momentum, many=False))
     return _diagonal_source(lattice, time, wave, spin, colour)
 
@@ -126,7 +126,7 @@ def noise_source(
     Dilution in "spin" and "colour" gives a Propagator; in one or none, a Spinor of 4, 3 or 1 columns. `time` and
     `parity` keep one part of the noise that `seed` and `hit` define, and so dilute it in time and space.
     """
-    check_lattice(lattice)
+    require_type(lattice, Lattice, "a source")
     if str(kind).lower() not in _NOISE:
         raise InputError(f"kind must be one of {', '.join(_NOISE)}, not {kind!r}")
     diluted = {dilution} if isinstance(dilution, str) else set(dilution or ())
@@ -134,8 +134,8 @@ def noise_source(
         raise InputError(
             f"dilution takes 'spin' and 'colour', not {dilution!r}; time= and parity= dilute in space-time"
         )
-    parity = None if parity is None else whole_number("parity", parity, 2)
-    key = random_key(seed, whole_number("hit", hit, 2**32))
+    parity = None if parity is None else whole_number("parity", parity, most=1)
+    key = random_key(seed, whole_number("hit", hit, most=2**32 - 1))
     support = Profile(lattice, time, np.ones(lattice.local_shape[1:]))
     parts = (4 if "spin" in diluted else 1, 3 if "colour" in diluted else 1)
     source = (Propagator if len(diluted) == 2 else Spinor).empty(lattice, columns=prod(parts))

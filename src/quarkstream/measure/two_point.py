@@ -1,34 +1,49 @@
 """Meson correlators, for any spin matrices at sink and source."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
 
 from quarkstream.devices import Kernel
-from quarkstream.kernel.algebra import GAMMA5, where
+from quarkstream.kernel.algebra import GAMMA5, dagger, real
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field
 from quarkstream.measure.checks import check_propagators
-from quarkstream.measure.gammas import Gamma, gamma_list, gamma_matrix
-from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums
+from quarkstream.measure.gammas import NUMBERED, Gamma, gamma_list, gamma_matrix
+from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums, reading_once
 
-_SPINS = np.arange(4)
+# The sixteen gamma matrices, each times the phase that makes it Hermitian.
+_BASIS = np.array([matrix * (1 if np.allclose(matrix, dagger(matrix)) else 1j) for matrix in NUMBERED])
+_PER_PASS = 16
+Pairs = tuple[tuple[int, int], ...]  # places in `_BASIS`, for sink and source
 
 
 @Kernel
-def _overlaps(x: Site, out: Any, index: Any, S1: Any, S2: Any, sink_flip: Any, source_flip: Any) -> None:
-    """The colour sums of conj(S1[a, b]) S2[a ^ sink_flip, b ^ source_flip], in column b."""
+def _traces(x: Site, out: Any, index: Any, S1: Any, S2: Any, pairs: Pairs) -> None:
+    """Tr[S1† sink S2 source] for each pair. The column is the source's colour."""
+    first, second = (np.stack([S[x, spin * (S.columns // 4) + x.column] for spin in range(4)], 1) for S in (S1, S2))
+    # Products whose weights in all the traces agree up to a phase are added up first: 16 sums give the 16 mesons.
+    weights = np.einsum("gac,gdb->abcdg", *_BASIS[np.transpose(pairs)])
+    sums: defaultdict[tuple[complex, ...], Any] = defaultdict(int)
+    for colour in range(3):
+        for a, b, c, d in np.argwhere(weights.any(axis=-1)):
+            phase = next(filter(None, weights[a, b, c, d]))
+            product = first[a, b, colour].conjugate() * second[c, d, colour]
+            sums[tuple(weights[a, b, c, d] / phase)] += product * phase
+    traces = sum(np.array(pattern) * np.array(total) for pattern, total in sums.items())
+    out[index[x]] = traces if out.element.is_complex else real(traces)
+
+
+def _basis_traces(S1: Field, S2: Field, pairs: Pairs, momenta: Momenta, origin: Sequence[int]) -> np.ndarray:
+    """One pass over the propagators. With one flavour, the traces are real on each site."""
     colours = S1.columns // 4
-    spin = x.column ^ source_flip if not isinstance(source_flip, int) else x.column
-    first = np.stack([S1[x, x.column * colours + c] for c in range(colours)], axis=-1)
-    second = np.stack([S2[x, spin * colours + c] for c in range(colours)], axis=-1)
-    for bit in (1, 2):
-        second = where(sink_flip & bit == 0, second, second[_SPINS ^ bit])
-    out[index[x]] = [np.vdot(a, b) for a, b in zip(first, second)]
+    sums = SliceSums(S1.lattice, Element((len(pairs),), S1 is not S2), colours, momenta, origin)
+    _traces(sums.values, S1.lattice.natural_index, S1, S2, pairs, precision=F64, columns=colours)
+    return np.asarray(sums.project().sum(axis=0))
 
 
 def mesons(
@@ -44,19 +59,13 @@ def mesons(
     pairs = [item if isinstance(item, tuple | list) and len(item) == 2 else (item, item) for item in gamma_list(gammas)]
     sinks = np.array([GAMMA5 @ gamma_matrix(sink) for sink, _ in pairs])
     sources = np.array([gamma_matrix(source) @ GAMMA5 for _, source in pairs])
-
-    # A gamma matrix takes spin a to a ^ flip, times a phase. So one pass over the propagators for a pair of flips
-    # serves 16 pairs of gamma matrices, whose phases are put in after the sum over sites.
-    sums = SliceSums(S1.lattice, Element((4,)), 4, momenta, origin)
-    result = np.zeros((len(pairs), *sums.momenta.shape[:-1], S1.lattice.dims[3]), complex)
-    for sink_flip, source_flip in product(range(4), repeat=2):
-        weights = sources[:, _SPINS ^ source_flip, _SPINS, None] * sinks[:, None, _SPINS, _SPINS ^ sink_flip]
-        if weights.any():
-            # Constant zeros let the tracer see that the pion of one flavour is real.
-            flips = (np.uint32(sink_flip), np.uint32(source_flip)) if sink_flip or source_flip else (0, 0)
-            _overlaps(sums.values, S1.lattice.natural_index, S1, S2, *flips, precision=F64, columns=4)
-            result += np.einsum("gba,ba...->g...", weights, sums.project())
-    return result
+    at_sink, at_source = (np.einsum("gab,mba->gm", matrices, _BASIS) / 4 for matrices in (sinks, sources))
+    weights = at_sink[:, :, None] * at_source[:, None, :]
+    needed: Any = list(map(tuple, np.argwhere(weights.any(axis=0)).tolist())) or [(0, 0)]
+    with reading_once(S1, S2):
+        passes = (tuple(needed[start : start + _PER_PASS]) for start in range(0, len(needed), _PER_PASS))
+        traces = np.concatenate([_basis_traces(S1, S2, some, momenta, origin) for some in passes])
+    return np.tensordot(weights[:, *zip(*needed)], traces, 1)
 
 
 def meson(

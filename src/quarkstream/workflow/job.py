@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from quarkstream.dirac.wilson import bare_mass
 from quarkstream.errors import InputError
-from quarkstream.gauge.arguments import parse_directions
+from quarkstream.gauge.directions import parse_directions
 from quarkstream.gauge.flow import flow_times
 from quarkstream.io.formats import naming
 from quarkstream.lattice.geometry import check_dims

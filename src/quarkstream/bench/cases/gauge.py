@@ -36,6 +36,10 @@ def flow(bench: Bench) -> Iterator[Result]:
     for action, steps in (("Wilson", bench.steps(100, 5)), ("Symanzik", bench.steps(5, 2))):
         work = partial(gauge.gradient_flow, bench.U, 0.02, 0.02 * steps, action.lower(), steps)
         yield _timed(bench, f"{action} flow, {steps} steps", work, _flowed)
+    steps = bench.steps(100, 5)
+    yield bench.time(
+        f"Wilson flow, {steps} steps, all measured", partial(gauge.gradient_flow, bench.U, 0.02, 0.02 * steps)
+    )
     yield bench.time("topological charge", partial(gauge.topological_charge, bench.U))
     yield bench.time("energy density", partial(gauge.energy_density, bench.U))
 
