@@ -23,7 +23,7 @@ _NEWTON_STEPS, _BISECTIONS = 5, 26
 
 
 def project(M: Any, careful: bool) -> Any:
-    """Two rows of V, which are infinite if they were not found. Rough links need `careful`. M should be of about unit size."""
+    """Two rows of V for an M of about unit size. They are not finite where V was not found: rough M needs care."""
     M = cast(M, F64) if careful else M
     cofactors = np.array([third_row(M[(i + 1) % 3], M[(i + 2) % 3]) for i in range(3)])  # adj(M)†
     determinant = M[0] @ np.conj(cofactors[0])
