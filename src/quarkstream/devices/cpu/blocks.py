@@ -58,7 +58,7 @@ def print_block_product(
     has_addend: bool,
 ) -> str:
     builder, vector, tiles = Builder(), f"<{lanes} x float>", -(-rows // lanes)
-    value, fma = builder.value, f"@llvm.fmuladd.v{lanes}f32"
+    value = builder.value
     most = 12 if lanes == 16 else 6  # columns whose sums fit the registers
     together = max(count for count in range(1, most + 1) if columns % count == 0)
 
@@ -77,8 +77,8 @@ def print_block_product(
                 number = builder.splat("float", read(x_type, x, 2 * column + part), lanes)
                 for target, factor in enumerate(factors, 2 * column):
                     factor = value(f"fneg {vector} {factor}") if part and target % 2 == 0 else factor
-                    arguments = ", ".join(f"{vector} {operand}" for operand in (factor, number, sums[target]))
-                    sums[target] = value(f"call {vector} {fma}({arguments})")
+                    arguments = ((vector, operand) for operand in (factor, number, sums[target]))
+                    sums[target] = builder.intrinsic(vector, f"fmuladd.v{lanes}f32", *arguments)
 
     def write(sums: list[str], first: str, rows_left: str) -> None:
         results = builder.stack(vector, len(sums))
@@ -108,5 +108,4 @@ def print_block_product(
         first = linear((block, 2 * rows * columns), (tile, 2 * lanes * columns), (column, 2))
         write(sums, first, value(f"sub i64 {rows}, {linear((tile, lanes))}"))
     pointers = ["%matrices", "%index", "%x", "%out", "%addend"]
-    declaration = f"declare {vector} {fma}({vector}, {vector}, {vector})"
-    return "\n".join([declaration, chunk_function(builder, pointers, lanes), shared_chunks(len(pointers))])
+    return chunk_function(builder, pointers, lanes) + shared_chunks(len(pointers))

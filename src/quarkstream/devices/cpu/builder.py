@@ -38,6 +38,10 @@ class Builder:
         self.do(call)
         return ""
 
+    def prefetch(self, pointer: str, offset: int) -> None:
+        line = self.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+        self.intrinsic("void", "prefetch.p0", ("ptr", line), ("i32", 0), ("i32", 2), ("i32", 1))
+
     def stack(self, kind: str, count: int, alignment: int = 64) -> str:
         name = self._name("%stack")
         self._stack.append(f"{name} = alloca {kind}, i32 {count}, align {alignment}")

@@ -1,34 +1,22 @@
 """Prints the loads and stores of a CPU kernel, whose vectors run across sites."""
 
 from collections import Counter
-from typing import NamedTuple
 
-from quarkstream.devices.cpu.builder import SCALAR, Builder
-from quarkstream.kernel.ir import NO_SITE, Node
-from quarkstream.kernel.storage import Layout
-from quarkstream.kernel.trace import Access, Trace
-
-_LINE = 64  # bytes in a cache line
-
-
-class Place(NamedTuple):
-    """Where the components of one access are found."""
-
-    pointer: str
-    offsets: dict[int, int]
-    kind: str  # "vector"; "scalar", shared by all lanes; or "staged", a stack copy that is moved lane by lane
-    source: str = ""  # for a neighbour: where it lies in its field, as `pointer` may lead to a copy
+from quarkstream.devices.cpu.addresses import LINE, Addresses, Place
+from quarkstream.devices.cpu.builder import SCALAR
+from quarkstream.devices.cpu.staging import Staging
+from quarkstream.kernel.ir import Node
+from quarkstream.kernel.trace import Access
 
 
 class MemoryPrinter:
     """Whole vectors are read in place. Any other access goes through the stack, so the arithmetic never branches."""
 
-    def __init__(
-        self, builder: Builder, trace: Trace, width: int, names: dict[Node, str], streamed: frozenset[int]
-    ) -> None:
-        self.builder, self.trace, self.width, self.names = builder, trace, width, names
+    def __init__(self, addresses: Addresses, streamed: frozenset[int]) -> None:
+        self.addresses, self.builder = addresses, addresses.builder
+        self.trace, self.width = addresses.trace, addresses.width
         self.streamed = streamed  # slots whose stores bypass the caches
-        self.first_lane: dict[Node, str] = {}  # as i64, where the printer knows it without the vector
+        self._staging = Staging(addresses)
         self._stores_done: Counter[Access] = Counter()
         self._places: dict[tuple[Access, str], Place] = {}
 
@@ -41,7 +29,7 @@ class MemoryPrinter:
 
     def reads_whole_vector(self, node: Node) -> bool:
         """Whether `node` is a load that needs no arithmetic to be located."""
-        if node.op != "load" or not self._lanes_are_adjacent(self.trace.storages[node.attr[0]].layout):
+        if node.op != "load" or not self.addresses.lanes_are_adjacent(self.trace.storages[node.attr[0]].layout):
             return False
         return node.args[0].op in ("site", "neighbour") and node.args[1].op in ("column", "const")
 
@@ -52,7 +40,7 @@ class MemoryPrinter:
 
     def line_of(self, node: Node) -> tuple[Access, int]:
         storage = self.trace.storages[node.attr[0]]
-        return Access.of(node), storage.layout.offsets[node.attr[1]] * storage.type.bytes // _LINE
+        return Access.of(node), storage.layout.offsets[node.attr[1]] * storage.type.bytes // LINE
 
     def upcoming(self, column: str) -> list[tuple[str, int]]:
         """The cache lines to fetch during a column: those of the next, and a share of the next sites' common data.
@@ -69,15 +57,11 @@ class MemoryPrinter:
             ahead = storage.layout.pack_stride if access.column.by_column else storage.layout.tile_stride
             if self.trace.columns > 1 and not access.column.by_column:
                 share = -(-(lines[-1] + 1 - lines[0]) // self.trace.columns)
-                pointer = self.builder.value(f"getelementptr [{_LINE * share} x i8], ptr {pointer}, i64 {column}")
+                pointer = self.builder.value(f"getelementptr [{LINE * share} x i8], ptr {pointer}, i64 {column}")
                 lines = list(range(lines[0], lines[0] + share))
             for index, line in enumerate(lines):
-                turns.append(((index | 1) / len(lines), pointer, ahead * storage.type.bytes + _LINE * line))
+                turns.append(((index | 1) / len(lines), pointer, ahead * storage.type.bytes + LINE * line))
         return [(pointer, offset) for _, pointer, offset in sorted(turns, key=lambda turn: turn[0])]
-
-    def prefetch(self, pointer: str, offset: int) -> None:
-        line = self.builder.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
-        self.builder.intrinsic("void", "prefetch.p0", ("ptr", line), ("i32", 0), ("i32", 2), ("i32", 1))
 
     def store(self, node: Node) -> None:
         access, place, scalar = Access.of(node), self._place(node), SCALAR[node.type]
@@ -88,7 +72,7 @@ class MemoryPrinter:
         self.builder.do(f"store <{self.width} x {scalar}> {value}, ptr {pointer}, align {manner}")
         self._stores_done[access] += 1
         if place.kind == "staged" and self._stores_done[access] == len(self.trace.stores[access]):
-            self._move_lanes(access, place, outward=True)
+            self._staging.move(access, place, outward=True)
 
     def _place(self, node: Node) -> Place:
         key = (Access.of(node), node.op)
@@ -102,52 +86,34 @@ class MemoryPrinter:
         nodes = (self.trace.loads if op == "load" else self.trace.stores)[access]
         offsets = {node.attr[1]: layout.offsets[node.attr[1]] for node in nodes}
         if access.column not in self.trace.by_site:
-            column = self._lane(access.column, None)
+            column = self.addresses.lane(access.column, None)
             if op == "load" and access.site.op == "const":
-                return Place(self._address(access.slot, self._lane(access.site, None), column), offsets, "scalar")
-            if self._lanes_are_adjacent(layout) and access.site.op == "site":
-                return Place(self._address(access.slot, self.first_lane[access.site], column), offsets, "vector")
-            if self._lanes_are_adjacent(layout) and access.site.op == "neighbour" and op == "load":
+                return Place(
+                    self.addresses.address(access.slot, self.addresses.lane(access.site, None), column),
+                    offsets,
+                    "scalar",
+                )
+            if self.addresses.lanes_are_adjacent(layout) and access.site.op == "site":
+                return Place(
+                    self.addresses.address(access.slot, self.addresses.first_lane[access.site], column),
+                    offsets,
+                    "vector",
+                )
+            if self.addresses.lanes_are_adjacent(layout) and access.site.op == "neighbour" and op == "load":
                 return self._neighbour(access, column, offsets)
         staged = {component: i * self.width for i, component in enumerate(offsets)}
         place = Place(self.builder.stack(scalar, len(staged) * self.width), staged, "staged")
         if op == "load":
-            self._move_lanes(access, place, outward=False)
+            self._staging.move(access, place, outward=False)
         return place
-
-    def _lanes_are_adjacent(self, layout: Layout) -> bool:
-        if layout.tile == 1:
-            return self.width == 1 or layout.tile_stride == 1
-        return layout.site_stride == 1 and layout.tile % self.width == 0
-
-    def _lane(self, node: Node, lane: str | None) -> str:
-        if node.op == "const":
-            return str(node.attr)
-        if node in self.first_lane and (lane is None or node not in self.trace.by_site):
-            return self.first_lane[node]
-        entry = self.builder.value(f"extractelement <{self.width} x i32> {self.names[node]}, i64 {lane or 0}")
-        return self.builder.value(f"zext i32 {entry} to i64")
-
-    def _address(self, slot: int, site: str, column: str) -> str:
-        storage, value = self.trace.storages[slot], self.builder.value
-        layout, total = storage.layout, "0"
-        for index, group, outer, inner in (
-            (site, layout.tile, layout.tile_stride, layout.site_stride),
-            (column, layout.pack, layout.pack_stride, layout.column_stride),
-        ):
-            for op, stride in (("udiv", outer), ("urem", inner)):
-                if stride and index != "0":
-                    part = value(f"mul i64 {value(f'{op} i64 {index}, {group}')}, {stride}")
-                    total = value(f"add i64 {total}, {part}")
-        return value(f"getelementptr {SCALAR[storage.type]}, ptr %array{slot}, i64 {total}")
 
     def _neighbour(self, access: Access, column: str, offsets: dict[int, int]) -> Place:
         """The neighbours of a vector are one vector, with its lanes exchanged where a sub-lattice ends."""
         builder, width, storage = self.builder, self.width, self.trace.storages[access.slot]
-        scalar, first = SCALAR[storage.type], self.first_lane[access.site]
+        scalar, first = SCALAR[storage.type], self.addresses.first_lane[access.site]
         vector = f"<{width} x {scalar}>"
         start = builder.value(f"and i64 {first}, {-width}")
-        source = self._address(access.slot, start, column)
+        source = self.addresses.address(access.slot, start, column)
         if width == 1:
             return Place(source, offsets, "vector")
         in_field = source
@@ -167,23 +133,3 @@ class MemoryPrinter:
                 origin = builder.value(f"select i1 {test}, ptr {copy}, ptr {origin}")
         pointer = builder.value(f"select i1 {exchanged}, ptr {copy}, ptr {source}")
         return Place(pointer, {component: offset - low for component, offset in offsets.items()}, "vector", in_field)
-
-    def _move_lanes(self, access: Access, place: Place, outward: bool) -> None:
-        builder, storage = self.builder, self.trace.storages[access.slot]
-        scalar = SCALAR[storage.type]
-        if not outward and access.site.op not in ("site", "neighbour", "const"):
-            for offset in place.offsets.values():  # what NO_SITE reads
-                target = builder.offset(scalar, place.pointer, offset)
-                builder.do(f"store <{self.width} x {scalar}> zeroinitializer, ptr {target}, align 1")
-        with builder.loop(0, self.width) as lane:
-            site = self._lane(access.site, lane)
-            with builder.when(builder.value(f"icmp ne i64 {site}, {NO_SITE}")):
-                memory = self._address(access.slot, site, self._lane(access.column, lane))
-                stack = builder.offset(scalar, place.pointer, lane)
-                for component, offset in place.offsets.items():
-                    ends = (
-                        builder.offset(scalar, memory, storage.layout.offsets[component]),
-                        builder.offset(scalar, stack, offset),
-                    )
-                    source, target = ends[::-1] if outward else ends
-                    builder.do(f"store {scalar} {builder.value(f'load {scalar}, ptr {source}')}, ptr {target}")

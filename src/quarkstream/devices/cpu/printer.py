@@ -1,5 +1,6 @@
 """Prints a trace as LLVM IR with explicit vectors across sites, and a loop over columns."""
 
+from quarkstream.devices.cpu.addresses import Addresses
 from quarkstream.devices.cpu.arithmetic import ArithmeticPrinter
 from quarkstream.devices.cpu.builder import Builder, chunk_function, shared_chunks
 from quarkstream.devices.cpu.memory import MemoryPrinter
@@ -24,7 +25,7 @@ class _Printer:
         self.spilled: dict[Node, str] = {}
         self.stored = {node.attr for stores in trace.stores.values() for node in stores}
         self.arithmetic = ArithmeticPrinter(self.builder, width, self.names)
-        self.memory = MemoryPrinter(self.builder, trace, width, self.names, streamed)
+        self.memory = MemoryPrinter(Addresses(self.builder, trace, width, self.names), streamed)
         self.sums, self.wide = len(trace.sums) * trace.columns, self.arithmetic.vector(F64)
         self.totals = self.builder.stack(self.wide, max(self.sums, 1))
 
@@ -76,7 +77,7 @@ class _Printer:
         moves = list(fit_registers(nodes, self.registers, repeatable, waiting))
         for done, (move, node) in enumerate(moves):
             for line in upcoming[done * len(upcoming) // len(moves) : (done + 1) * len(upcoming) // len(moves)]:
-                self.memory.prefetch(*line)
+                self.builder.prefetch(*line)
             if move is Move.RELOAD:
                 vector = self.arithmetic.vector(node.type)
                 self.names[node] = self.builder.value(f"load volatile {vector}, ptr {self.spilled[node]}")
@@ -106,7 +107,7 @@ class _Printer:
         if node.op == "neighbour":
             pointer = builder.offset("i32", f"%table{self.trace.displacements.index(node.attr)}", site)
             first = builder.value(f"zext i32 {builder.value(f'load i32, ptr {pointer}')} to i64")
-        self.memory.first_lane[node] = first
+        self.memory.addresses.first_lane[node] = first
         vector = builder.splat("i32", builder.value(f"trunc i64 {first} to i32"), self.width)
         lanes = ", ".join(f"i32 {lane}" for lane in range(self.width))
         return (
