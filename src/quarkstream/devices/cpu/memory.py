@@ -66,7 +66,7 @@ class MemoryPrinter:
     def store(self, node: Node) -> None:
         access, place, scalar = Access.of(node), self._place(node), SCALAR[node.type]
         pointer = self.builder.offset(scalar, place.pointer, place.offsets[node.attr[1]])
-        value = self.names[node.args[2]]
+        value = self.addresses.names[node.args[2]]
         streams = place.kind == "vector" and access.slot in self.streamed
         manner = f"{self.width * node.type.bytes}, !nontemporal !{{i32 1}}" if streams else "1"
         self.builder.do(f"store <{self.width} x {scalar}> {value}, ptr {pointer}, align {manner}")
