@@ -1,5 +1,9 @@
 """The errors that users see. The command line prints each as one line, with no traceback."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 __all__ = ["ConvergenceError", "DeviceError", "InputError", "KernelError", "OutOfMemoryError", "QuarkstreamError"]
 
 
@@ -25,3 +29,16 @@ class ConvergenceError(QuarkstreamError, ArithmeticError):
 
 class KernelError(QuarkstreamError, TypeError):
     """A kernel does something that cannot be compiled."""
+
+
+@contextmanager
+def naming(path: os.PathLike[str]) -> Iterator[None]:
+    """Put the file's name in front of errors."""
+    try:
+        yield
+    except (InputError, OutOfMemoryError) as error:
+        raise type(error)(f"{path}: {error}") from None
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None

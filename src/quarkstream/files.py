@@ -11,7 +11,7 @@ from pathlib import Path
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` once the block has written it without error."""
     target = Path(path)
-    temporary = target.with_name(f".{uuid.uuid4().hex}.partial")
+    temporary = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         yield temporary
         with temporary.open("rb+") as written:

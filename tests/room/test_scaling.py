@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import quarkstream as qs
-from quarkstream.bench.simulated_hop import hop_arguments, predict_hop
 from quarkstream.dataflow import load_machine
 from quarkstream.dataflow.network.fabric import fabric_of
 from quarkstream.dataflow.network.section import network_of
@@ -13,6 +12,7 @@ from quarkstream.errors import InputError, OutOfMemoryError
 from quarkstream.kernel.ir import F32, F64
 from quarkstream.kernel.storage import SPINOR
 from quarkstream.lattice import ODD, Field
+from quarkstream.planning.hop import hop_arguments, predict_hop
 from quarkstream.planning.launches import record
 from quarkstream.planning.placement import cuts, place
 from quarkstream.planning.scaling import scaling

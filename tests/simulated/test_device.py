@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import quarkstream as qs
-from quarkstream.bench.simulated_hop import hop_arguments, predict_hop
 from quarkstream.cli import main
 from quarkstream.dataflow import Race, load_machine, values
 from quarkstream.dataflow.machine import machine_from_table
@@ -16,6 +15,7 @@ from quarkstream.devices.simulated.device import SimulatedDevice
 from quarkstream.kernel.storage import COLOUR_VECTOR
 from quarkstream.lattice import EVEN, Field
 from quarkstream.lattice.ranks import divided
+from quarkstream.planning.hop import hop_arguments, predict_hop
 
 CHIPS = ["sunway", "maia200"]
 

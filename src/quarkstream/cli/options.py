@@ -1,23 +1,39 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from quarkstream.errors import InputError
+from quarkstream.arguments import check_target, parse_numbers
+from quarkstream.errors import InputError, naming
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 DeviceName = Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N, sunway or maia200.")]
+Dims = Annotated[str | None, typer.Option("--dims", metavar="X,Y,Z,T", help="For a file that does not state them.")]
+
+
+def output_file(path: Path | None) -> Path | None:
+    """The callback of an option that names a file to write, so that a bad one is refused before the work."""
+    if path is not None:
+        with naming(path):
+            check_target(path)
+    return path
+
+
+def plot_file(path: Path | None) -> Path | None:
+    """`output_file` for a plot."""
+    if path is not None and path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"{path}: --plot must end in .png, .pdf or .svg")
+    return output_file(path)
 
 
 def parse_dims(text: str) -> tuple[int, int, int, int]:
     """Extents typed as 16,16,16,32 or 16x16x16x32."""
     from quarkstream.lattice.geometry import check_dims
 
-    words = text.lower().replace("x", " ").replace(",", " ").split()
-    if len(words) != 4 or not all(word.isdecimal() for word in words):
-        raise InputError(f"--dims must be four whole numbers X,Y,Z,T, not {text!r}")
+    extents = parse_numbers("--dims", text, 4)
     try:
-        return check_dims([int(word) for word in words])
+        return check_dims(extents)
     except InputError as error:
         raise InputError(f"--dims: {error}") from None

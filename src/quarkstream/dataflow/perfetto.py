@@ -1,17 +1,28 @@
-"""Writes a run in the Trace Event format, which ui.perfetto.dev opens."""
+"""Writes timelines in the Trace Event format, which ui.perfetto.dev opens."""
 
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from heapq import heappop, heappush
+from itertools import accumulate
 from typing import Any
 
 from quarkstream.dataflow.faults import SourceLine
 from quarkstream.dataflow.run import Run
 from quarkstream.dataflow.table import NONE, Kind
 from quarkstream.files import atomic_path
+
+
+def write_parts(path: str | os.PathLike[str], parts: Mapping[str, float]) -> None:
+    """A prediction that has no instructions: the seconds of each part, laid end to end."""
+    events = [
+        {"name": name, "ph": "X", "pid": 0, "tid": 0, "ts": 1e6 * start, "dur": 1e6 * seconds}
+        for (name, seconds), start in zip(parts.items(), accumulate(parts.values(), initial=0.0))
+    ]
+    with atomic_path(path) as temporary:
+        temporary.write_text(json.dumps({"traceEvents": events}))
 
 
 def write_trace(run: Run, path: str | os.PathLike[str]) -> None:

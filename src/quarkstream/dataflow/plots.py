@@ -1,13 +1,14 @@
-"""Plots and timelines of predictions that span many chips."""
+"""Plots of predictions: curves and rooflines."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from quarkstream.dataflow.machine import Machine
 from quarkstream.errors import InputError
 from quarkstream.files import atomic_path
 
@@ -45,11 +46,26 @@ def plot_curves(
             axes.plot(x, y, "k:" if name == reference else "o-", markersize=4, label=name)
 
 
-def write_parts(path: str | os.PathLike[str], parts: Mapping[str, float]) -> None:
-    """A trace that ui.perfetto.dev opens, with the seconds of each part laid end to end."""
-    events = [
-        {"name": name, "ph": "X", "pid": 0, "tid": 0, "ts": 1e6 * start, "dur": 1e6 * seconds}
-        for (name, seconds), start in zip(parts.items(), accumulate(parts.values(), initial=0.0))
-    ]
-    with atomic_path(path) as temporary:
-        temporary.write_text(json.dumps({"traceEvents": events}))
+def plot_roofline(
+    machine: Machine, points: Mapping[str, tuple[float, float, float]], path: str | os.PathLike[str]
+) -> None:
+    """The machine's roofs, and a point for each (flops, bytes of main memory, seconds).
+
+    Work without arithmetic has no point, so it is drawn as the slope of the bandwidth that it reached.
+    """
+    roofs: dict[float, list[str]] = {}
+    for dtype, peak in machine.roofline.teraflops.items():
+        roofs.setdefault(peak, []).append(dtype)
+    marked = [flops / size for flops, size, _ in points.values() if flops and size]
+    ridge = max(roofs, default=1) * 1e12 / machine.bandwidth
+    intensity = np.geomspace(min([0.25, *marked]) / 2, 4 * max([ridge, *marked]), 400)
+    with log_axes(path, machine.name, "flop per byte of main memory", "Tflop/s") as axes:
+        for peak, dtypes in roofs.items():
+            roof = np.minimum(peak, intensity * machine.bandwidth / 1e12)
+            axes.plot(intensity, roof, label=f"{', '.join(dtypes)} roof")
+        for name, (flops, size, seconds) in points.items():
+            if flops:
+                axes.plot(flops / size if size else intensity[-1], flops / seconds / 1e12, "o", label=name)
+            elif size:
+                rate = size / seconds
+                axes.plot(intensity, intensity * rate / 1e12, "k:", label=f"{name}: {rate / 1e9:.3g} GB/s")

@@ -9,7 +9,7 @@ import numpy as np
 from quarkstream.dataflow.costs import Costs
 from quarkstream.dataflow.events import Timeline
 from quarkstream.dataflow.machine import Machine
-from quarkstream.dataflow.roofline import plot_roofline
+from quarkstream.dataflow.plots import plot_roofline
 from quarkstream.dataflow.table import Columns
 
 _SATURATED = 0.7  # the use from which an engine, and not the waiting between engines, is called the limit

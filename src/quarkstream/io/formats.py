@@ -1,15 +1,15 @@
 """The gauge-file formats: recognising one from a file's content, and choosing one to write."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from types import ModuleType
 from typing import NamedTuple
 
-from quarkstream.errors import InputError, OutOfMemoryError
+from quarkstream.arguments import show_dims
+from quarkstream.errors import InputError
 from quarkstream.io import ildg, lime, milc, nersc, openqcd
-from quarkstream.io.header import Header, show_dims
+from quarkstream.io.header import Header
 from quarkstream.lattice.geometry import check_dims
 
 
@@ -34,19 +34,6 @@ _OTHER_CONTENT = {
     b"\x89HDF": "is HDF5, not a gauge configuration",
     b"version https://git-lfs": "is a Git LFS pointer: fetch the configuration that it stands for",
 }
-
-
-@contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Put the file's name in front of errors."""
-    try:
-        yield
-    except (InputError, OutOfMemoryError) as error:
-        raise type(error)(f"{path}: {error}") from None
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def format_name(name: str) -> str:

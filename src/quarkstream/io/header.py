@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from quarkstream.arguments import show_dims
 from quarkstream.errors import InputError
 from quarkstream.io.checksums import Checksum, RotatedCrcs
 from quarkstream.io.orders import NATURAL, Order
@@ -45,18 +46,14 @@ class Header:
         return self
 
 
-def show_dims(dims: tuple[int, ...]) -> str:
-    return "x".join(map(str, dims))
-
-
-def whole_number(name: str, text: str, base: int = 10) -> int:
+def stated_integer(name: str, text: str, base: int = 10) -> int:
     try:
         return int(text, base)
     except ValueError:
         raise InputError(f"the header's {name} is {text[:40]!r}, not a whole number") from None
 
 
-def real_number(name: str, text: str) -> float:
+def stated_real(name: str, text: str) -> float:
     try:
         return float(text)
     except ValueError:

@@ -8,7 +8,7 @@ import numpy as np
 
 from quarkstream.errors import InputError
 from quarkstream.io import lime
-from quarkstream.io.header import PROBE_BYTES, Dims, Header, real_number, whole_number
+from quarkstream.io.header import PROBE_BYTES, Dims, Header, stated_integer, stated_real
 from quarkstream.io.orders import NATURAL, TWO_ROWS
 from quarkstream.lattice.geometry import check_dims
 
@@ -25,7 +25,7 @@ def _tag(xml: str, name: str) -> str | None:
 def _stated_dims(ildg: str, scidac: str) -> Dims | None:
     extents = [text for name in ("lx", "ly", "lz", "lt") if (text := _tag(ildg, name))]
     listed = [words for words in (extents, (_tag(scidac, "dims") or "").split()) if words]
-    stated = {check_dims([whole_number("extent", word) for word in words]) for words in listed}
+    stated = {check_dims([stated_integer("extent", word) for word in words]) for words in listed}
     if len(stated) > 1:
         raise InputError(f"the ILDG and SciDAC records give different dimensions: {' and '.join(map(str, stated))}")
     return stated.pop() if stated else None
@@ -62,10 +62,10 @@ def read_header(file: BinaryIO, size: int, dims: Dims | None) -> Header:
     width = {"32": 4, "F": 4, "64": 8, "D": 8}.get(_tag(ildg, "precision") or _tag(scidac, "precision") or "", by_size)
     header = Header(_LINK_RECORDS[links.type], dims, np.dtype(f">f{width}"), links.offset, order).filling(links.size)
     if "scidac-checksum" in records:
-        sums = (whole_number(name, _tag(text("scidac-checksum"), name) or "", 16) for name in ("suma", "sumb"))
+        sums = (stated_integer(name, _tag(text("scidac-checksum"), name) or "", 16) for name in ("suma", "sumb"))
         header = replace(header, checksum=tuple(sums))
     if plaquette := re.search(r"plaquette\s*=\s*([-+.\deE]+)", text("xlf-info")):
-        header = replace(header, plaquette=real_number("plaquette", plaquette[1]))
+        header = replace(header, plaquette=stated_real("plaquette", plaquette[1]))
     return header
 
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from quarkstream.arguments import show_dims
 from quarkstream.devices import Device, get_device
-from quarkstream.errors import InputError
+from quarkstream.errors import InputError, naming
 from quarkstream.gauge import link_trace, plaquette
 from quarkstream.io import checksums
-from quarkstream.io.formats import naming, read_headers
-from quarkstream.io.header import Header, show_dims
+from quarkstream.io.formats import read_headers
+from quarkstream.io.header import Header
 from quarkstream.io.payload import Payload
 from quarkstream.io.unitarity import check_unitary
 from quarkstream.lattice import GaugeField, Lattice

@@ -7,7 +7,7 @@ import numpy as np
 
 from quarkstream.errors import InputError
 from quarkstream.io.checksums import WordSum
-from quarkstream.io.header import PROBE_BYTES, Dims, Header, real_number, whole_number
+from quarkstream.io.header import PROBE_BYTES, Dims, Header, stated_integer, stated_real
 from quarkstream.io.orders import NATURAL, TWO_ROWS
 from quarkstream.lattice.geometry import check_dims
 
@@ -39,17 +39,17 @@ def read_header(file: BinaryIO, size: int) -> Header:
     if entries["DATATYPE"].upper() not in _ORDERS:
         raise InputError(f"the header's DATATYPE is {entries['DATATYPE'][:40]!r}, not 4D_SU3_GAUGE or 4D_SU3_GAUGE_3x3")
     plaquette, trace = (
-        real_number(key, entries[key]) if key in entries else None for key in ("PLAQUETTE", "LINK_TRACE")
+        stated_real(key, entries[key]) if key in entries else None for key in ("PLAQUETTE", "LINK_TRACE")
     )
     file.seek(end.end())
     return Header(
         "nersc",
-        check_dims([whole_number(key, entries[key]) for key in extents]),
+        check_dims([stated_integer(key, entries[key]) for key in extents]),
         _dtype(entries.get("FLOATING_POINT", "IEEE32"), file.read(48)),  # the oldest files do not say
         end.end(),
         _ORDERS[entries["DATATYPE"].upper()],
         WordSum(),
-        (whole_number("CHECKSUM", entries["CHECKSUM"], 16),) if "CHECKSUM" in entries else None,
+        (stated_integer("CHECKSUM", entries["CHECKSUM"], 16),) if "CHECKSUM" in entries else None,
         plaquette,
         trace,
     ).filling(size - end.end())

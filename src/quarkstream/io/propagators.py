@@ -1,21 +1,21 @@
 """Propagators in HDF5, in the layout of QDP++ and Chroma."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from quarkstream import progress
+from quarkstream.arguments import check_target
 from quarkstream.devices import Device
-from quarkstream.errors import InputError
-from quarkstream.io.formats import naming
+from quarkstream.errors import InputError, naming
+from quarkstream.io.hdf5 import reading_hdf5
 from quarkstream.io.header import Header
 from quarkstream.io.orders import Order
 from quarkstream.io.payload import Payload
-from quarkstream.io.save import check_target, shared_atomic_path
+from quarkstream.io.save import shared_atomic_path
 from quarkstream.kernel import F32, F64, Element
 from quarkstream.lattice import Lattice, Propagator
 
@@ -24,19 +24,6 @@ _SITE = (4, 4, 3, 3)
 
 class _Sites(Order):
     element = Element(_SITE)
-
-
-@contextmanager
-def reading_hdf5(path: Path) -> Iterator[Any]:
-    """The open file. Its errors name it."""
-    import h5py
-
-    with naming(path), path.open("rb"):  # for the system's own words on a missing or forbidden file
-        try:
-            with h5py.File(path, "r", locking=False) as file:
-                yield file
-        except (OSError, KeyError, RuntimeError) as error:
-            raise InputError(f"the file is not HDF5, or is truncated or corrupt ({error})") from None
 
 
 def _reserve(path: Path, propagators: Mapping[str, Propagator], record_xml: str) -> dict[str, int]:
@@ -109,9 +96,8 @@ def load_propagator(path: str | os.PathLike[str], name: str | None = None, devic
         lattice.device.require(2 * dataset.dtype.itemsize * lattice.local_volume, f"a propagator on {lattice}")
         S = Propagator.empty(lattice, precision=F32 if dataset.dtype.itemsize == 144 * 8 else F64)
         array = lattice.device.empty(144 * lattice.local_volume, S.dtype).reshape(*lattice.local_shape, *_SITE)
-        space = tuple(slice(start, start + size) for start, size in zip(lattice.origin[2::-1], lattice.local_shape[1:]))
         for t in range(len(array)):
-            array[t] = lattice.device.asarray(np.asarray(dataset[(lattice.origin[3] + t, *space)], S.dtype))
+            array[t] = lattice.device.asarray(np.asarray(dataset[(lattice.origin[3] + t, *lattice.box[1:])], S.dtype))
             progress.report(f"Reading {path.name}", (t + 1) / len(array))
         S.read_from(array)
         if not np.isfinite(S.norm2()).all():

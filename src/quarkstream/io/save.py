@@ -6,10 +6,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from quarkstream.errors import InputError
+from quarkstream.arguments import check_target
+from quarkstream.errors import InputError, naming
 from quarkstream.files import atomic_path
 from quarkstream.gauge import link_trace, plaquette
-from quarkstream.io.formats import FORMATS, choose_format, naming
+from quarkstream.io.formats import FORMATS, choose_format
 from quarkstream.io.header import Header
 from quarkstream.io.payload import Payload, write_at
 from quarkstream.io.unitarity import check_unitary
@@ -29,14 +30,6 @@ def shared_atomic_path(path: Path, ranks: Ranks) -> Iterator[Path]:
         yield ranks.broadcast(temporary)
         ranks.barrier()
     ranks.barrier()
-
-
-def check_target(path: Path) -> None:
-    """Refuse, before any work, a path that could not be written."""
-    if path.exists() and not path.is_file():
-        raise InputError("this is a folder or a device, not a file to write")
-    if not path.parent.is_dir():
-        raise InputError(f"there is no folder {path.parent}")
 
 
 def write_gauge(path: Path, U: GaugeField, format: str | None, precision: int | None) -> Header:

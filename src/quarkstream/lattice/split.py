@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quarkstream.arguments import parse_numbers, show_dims
 from quarkstream.errors import InputError
 
 Four = tuple[int, int, int, int]
@@ -110,11 +111,7 @@ def _cost(extents: Sequence[tuple[int, ...]]) -> float:
 
 
 def grid_from_environment() -> tuple[int, ...] | None:
-    setting = os.environ.get("QUARKSTREAM_GRID", "")
-    words = setting.lower().replace("x", " ").replace(",", " ").split()
-    if not all(word.isdecimal() for word in words):
-        raise InputError(f"QUARKSTREAM_GRID must be four whole numbers X,Y,Z,T, not {setting!r}")
-    return tuple(map(int, words)) or None
+    return parse_numbers("QUARKSTREAM_GRID", os.environ.get("QUARKSTREAM_GRID", "")) or None
 
 
 @cache
@@ -126,10 +123,9 @@ def choose_split(dims: Four, ranks: int, grid: tuple[int, ...] | None = None, lo
     grids = [grid] if grid else [(*g, ranks // prod(g)) for g in product(divisors, repeat=3) if ranks % prod(g) == 0]
     fitting = [tuple(map(_lengths, dims, g)) for g in grids if all(2 * n <= extent for n, extent in zip(g, dims))]
     if not fitting:
-        over = f"a grid of {'x'.join(map(str, grid))}" if grid else f"{ranks} ranks"
+        over = f"a grid of {show_dims(grid)}" if grid else f"{ranks} ranks"
         raise InputError(
-            f"a lattice of {'x'.join(map(str, dims))} cannot be split over {over}:"
-            " each rank needs two slices in every direction"
+            f"a lattice of {show_dims(dims)} cannot be split over {over}: each rank needs two slices in every direction"
         )
     extents = min(fitting, key=_cost)
     return Split(extents, tuple(mu for mu in range(4) if loopback or len(extents[mu]) > 1))

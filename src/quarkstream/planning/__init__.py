@@ -1,1 +1,1 @@
-"""Sizing a job: lattice scaling on many chips, and the table that checks the models against published figures."""
+"""Sizing a job: the hop on one chip, scaling on many, and the checks of the models against published figures."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
+from quarkstream.arguments import show_dims
 from quarkstream.dataflow.machine import Machine, load_machine
 from quarkstream.dataflow.network.description import Network
 from quarkstream.dataflow.network.section import network_of
@@ -41,11 +42,13 @@ def _best_point(
 ) -> Point:
     options = [grown(dims, chips)] if weak else cuts(dims, chips)
     if not options:
-        raise InputError(f"{by(dims)} cannot be cut over {chips:,} chips, each with two slices in every direction")
+        raise InputError(
+            f"{show_dims(dims)} cannot be cut over {chips:,} chips, each with two slices in every direction"
+        )
     fitting = [cut for cut in options if cut.volume * workload.bytes_per_site <= machine.memory_bytes]
     if not fitting:
         raise OutOfMemoryError(
-            f"a box of {by(options[0].box)} on {chips:,} x {machine.name} needs "
+            f"a box of {show_dims(options[0].box)} on {chips:,} x {machine.name} needs "
             f"{options[0].volume * workload.bytes_per_site / 1e9:.4g} GB a chip, and there are "
             f"{machine.memory_bytes / 1e9:.4g} GB"
         )
@@ -53,10 +56,6 @@ def _best_point(
     return min(
         (time_point(machine, network, workload, cut, whole) for cut in fitting[:FINALISTS]), key=lambda p: p.seconds
     )
-
-
-def by(extents: Sequence[int]) -> str:
-    return "x".join(map(str, extents))
 
 
 def scaling(
@@ -72,7 +71,7 @@ def scaling(
     """`dims` is the whole lattice, or with `weak` each chip's. By default `chips` doubles up to the whole machine."""
     machine = load_machine(machine)
     if len(dims) != 4 or any(not 2 <= extent <= 2**15 or extent % 2 for extent in dims):
-        raise InputError(f"a lattice has four even extents from 2 to {2**15}, not {by(dims)}")
+        raise InputError(f"a lattice has four even extents from 2 to {2**15}, not {show_dims(dims)}")
     network = network_of(machine, variant)
     if not chips:
         most = network.max_chips if weak else min(network.max_chips, prod(dims) // 4**4)
@@ -91,5 +90,5 @@ def scaling(
             refusals[count] = refusal
     if not points:
         raise refusals[max(refusals)]
-    title = f"{work}, {columns} columns, {precision}, {by(dims)}" + " a chip" * weak
+    title = f"{work}, {columns} columns, {precision}, {show_dims(dims)}" + " a chip" * weak
     return Scaling(machine, title, points, {count: str(refusal) for count, refusal in refusals.items()})

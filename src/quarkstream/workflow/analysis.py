@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from quarkstream import progress
-from quarkstream.errors import InputError, QuarkstreamError
-from quarkstream.io.formats import naming
+from quarkstream.errors import InputError, QuarkstreamError, naming
 from quarkstream.workflow import ensemble, results
 from quarkstream.workflow.schema import unknown
 from quarkstream.workflow.statistics import Estimator, MassFit, Uncertainty, fit_mass, independent
@@ -67,7 +66,8 @@ def analyse(path: str | os.PathLike[str], tags: Sequence[str] = (), window: tupl
     `tags` picks correlators by pattern or by their start, such as "pion". `window` is the first and last slice to fit.
     """
     path = Path(path)
-    _, columns = results.read_columns(path, (results.FORMAT, "quarkstream spectrum"), ("configurations", "correlators"))
+    formats = (results.FORMAT, results.SPECTRUM_FORMAT)
+    _, columns = results.read_columns(path, formats, ("configurations", "correlators"))
     files = columns["configurations/file"]
     order = sorted(range(len(files)), key=lambda row: ensemble.natural_order(files[row]))
     correlators = {key.split("/")[1]: value[order] for key, value in columns.items() if key.startswith("correlators/")}

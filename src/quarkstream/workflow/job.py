@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from quarkstream.arguments import LEAST_TOL, SolverName
 from quarkstream.dirac.wilson import bare_mass
-from quarkstream.errors import InputError
+from quarkstream.errors import InputError, naming
 from quarkstream.gauge.directions import parse_directions
 from quarkstream.gauge.flow import flow_times
-from quarkstream.io.formats import naming
 from quarkstream.lattice.geometry import check_dims
 from quarkstream.measure import gamma_matrix
 from quarkstream.workflow.schema import Between, parse_document, unknown
@@ -102,8 +102,8 @@ class Quark:
 
 @dataclass(frozen=True)
 class Solver:
-    tol: Annotated[float, Between(1e-15, 0.1)] = 1e-10
-    method: Literal["auto", "bicgstab", "cg", "multigrid"] = "auto"
+    tol: Annotated[float, Between(LEAST_TOL, 0.1)] = 1e-10
+    method: SolverName = "auto"
     max_iterations: Annotated[int, Between(1, 10**9)] = 100_000
 
 

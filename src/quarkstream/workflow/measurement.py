@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from quarkstream import gauge, measure
+from quarkstream.arguments import show_dims
 from quarkstream.dirac.wilson import WilsonClover, bare_mass
 from quarkstream.errors import InputError
-from quarkstream.io.header import show_dims
 from quarkstream.io.load import Configuration
 from quarkstream.lattice import Field, GaugeField, Lattice
 from quarkstream.workflow.job import NUCLEONS, Flow, Job, LinkSmearing, Source, gamma_pairs

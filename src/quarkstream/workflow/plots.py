@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from quarkstream import progress
+from quarkstream.errors import naming
 from quarkstream.files import atomic_path
-from quarkstream.io.formats import naming
 from quarkstream.workflow.statistics import MassFit, show_value
 
 _PER_PLOT = 6

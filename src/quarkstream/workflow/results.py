@@ -1,20 +1,17 @@
 """The HDF5 file of a job's results. Every dataset has the configurations along its first axis."""
 
-import io
 import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from quarkstream import __version__
 from quarkstream.errors import InputError
-from quarkstream.io.propagators import reading_hdf5
+from quarkstream.io.hdf5 import hdf5_bytes, reading_hdf5
 from quarkstream.workflow.ensemble import chains, natural_order
 
-FORMAT, VERSION = "quarkstream results", 1
+FORMAT, SPECTRUM_FORMAT, VERSION = "quarkstream results", "quarkstream spectrum", 1
+_CONTENTS = {FORMAT: "the results of `quarkstream run`", SPECTRUM_FORMAT: "the output of `quarkstream spectrum`"}
 Record = dict[str, Any]  # one configuration's row of each dataset, by the dataset's path
 
 
@@ -24,23 +21,12 @@ class Results:
     records: dict[str, Record] = field(default_factory=dict)  # by the configuration's file name
 
     def encode(self) -> bytes:
-        """The file's content. It is made in memory, since HDF5 itself does not survive a full disk."""
-        import h5py
-
+        """The file's content."""
         names = sorted(self.records, key=natural_order)
         chain, number = chains(names)
         columns = {key: [self.records[name][key] for name in names] for key in self.records[names[0]]}
         columns |= {"configurations/file": names, "configurations/chain": chain, "configurations/number": number}
-        memory = io.BytesIO()
-        with h5py.File(memory, "w") as file:
-            file.attrs.update(format=FORMAT, version=VERSION, quarkstream=__version__)
-            file.attrs["parameters"] = json.dumps(self.parameters)
-            for key, column in columns.items():
-                if isinstance(column[0], str):
-                    file.create_dataset(key, data=list(map(os.fsencode, column)), dtype=h5py.string_dtype())
-                else:
-                    file[key] = np.array(column)
-        return memory.getvalue()
+        return hdf5_bytes({"format": FORMAT, "version": VERSION, "parameters": json.dumps(self.parameters)}, columns)
 
 
 def read_columns(path: Path, formats: tuple[str, ...], groups: tuple[str, ...] = ("",)) -> tuple[Any, dict[str, Any]]:
@@ -53,7 +39,7 @@ def read_columns(path: Path, formats: tuple[str, ...], groups: tuple[str, ...] =
 
     with reading_hdf5(path) as file:
         if str(file.attrs.get("format")) not in formats:
-            raise InputError("the file does not hold the results of `quarkstream run`")
+            raise InputError(f"the file does not hold {' or '.join(map(_CONTENTS.__getitem__, formats))}")
         if file.attrs["version"] != VERSION:
             raise InputError(f"the file has version {file.attrs['version']}, but this quarkstream reads {VERSION}")
         file.visititems(visit)

@@ -11,10 +11,10 @@ from itertools import count
 from pathlib import Path
 
 from quarkstream import progress
+from quarkstream.arguments import show_dims
 from quarkstream.devices import Device, get_device
-from quarkstream.errors import DeviceError, InputError
-from quarkstream.io.formats import naming, read_headers
-from quarkstream.io.header import show_dims
+from quarkstream.errors import DeviceError, InputError, naming
+from quarkstream.io.formats import read_headers
 from quarkstream.lattice.ranks import alone, world
 from quarkstream.workflow import ensemble
 from quarkstream.workflow.job import Job, read_job

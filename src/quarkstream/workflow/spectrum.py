@@ -1,26 +1,25 @@
 """From gauge files to point-source pions: the work of `quarkstream spectrum`."""
 
-import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from quarkstream import __version__, progress
+from quarkstream import progress
+from quarkstream.arguments import check_target
 from quarkstream.devices import get_device
 from quarkstream.dirac.wilson import WilsonClover, bare_mass
-from quarkstream.errors import ConvergenceError, InputError
+from quarkstream.errors import ConvergenceError, InputError, naming
 from quarkstream.files import atomic_path
-from quarkstream.io.formats import naming
+from quarkstream.io.hdf5 import hdf5_bytes
 from quarkstream.io.load import Configuration, GaugeReader
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.ranks import world
 from quarkstream.measure import meson, point_source
+from quarkstream.workflow.results import SPECTRUM_FORMAT, VERSION
 
-FORMAT, VERSION = "quarkstream spectrum", 1
 _LEAST_BYTES_PER_SITE = 3 * 576 + 3 * 2304  # links, as read and as the hop wants them; source, solution and residual
 
 
@@ -112,36 +111,26 @@ class PionJob:
 
 
 def _check_output(out: Path) -> None:
-    if out.is_dir():
-        raise InputError(f"--out {out} is a folder: name a file in it")
-    if not out.parent.is_dir():
-        raise InputError(f"--out {out}: there is no folder {out.parent}")
-    if not os.access(out.parent, os.W_OK | os.X_OK):
-        raise InputError(f"--out {out}: the folder {out.parent} is not writable")
-    if out.exists() and _is_other_data(out):
-        raise InputError(f"--out {out} would overwrite a file that holds other data")
+    with naming(out):
+        check_target(out)
+        if out.exists() and _is_other_data(out):
+            raise InputError("--out would overwrite a file that holds other data")
 
 
 def _is_other_data(path: Path) -> bool:
     """Anything but an empty file, or this command's own output."""
     import h5py
 
-    if not path.is_file():
-        return True
     with suppress(OSError), h5py.File(path) as file:
-        return str(file.attrs.get("format")) != FORMAT
+        return str(file.attrs.get("format")) != SPECTRUM_FORMAT
     return path.stat().st_size > 0  # not HDF5, damaged, or open in another program
 
 
 def _save(path: Path, result: dict[str, Any]) -> None:
-    import h5py  # a tenth of a second that a job without --out need not spend
-
-    image = BytesIO()  # so that a full disk is an ordinary error, not one inside the HDF5 library
-    with h5py.File(image, "w") as file:
-        file.attrs.update(result["parameters"], format=FORMAT, version=VERSION, quarkstream=__version__)
-        file["correlators/pion"] = result["correlators"]["pion"]
-        for key in result["configurations"][0]:
-            values = [entry[key] for entry in result["configurations"]]
-            file[f"configurations/{key}"] = list(map(os.fsencode, values)) if key == "file" else values
+    entries = result["configurations"]
+    datasets = {f"configurations/{key}": [entry[key] for entry in entries] for key in entries[0]}
+    datasets["correlators/pion"] = result["correlators"]["pion"]
     with naming(path), atomic_path(path) as temporary:
-        temporary.write_bytes(image.getvalue())
+        temporary.write_bytes(
+            hdf5_bytes(result["parameters"] | {"format": SPECTRUM_FORMAT, "version": VERSION}, datasets)
+        )

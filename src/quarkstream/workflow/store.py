@@ -14,10 +14,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from quarkstream.errors import InputError
+from quarkstream.arguments import check_target
+from quarkstream.errors import InputError, naming
 from quarkstream.files import atomic_path
-from quarkstream.io.formats import naming
-from quarkstream.io.save import check_target
 from quarkstream.workflow.results import Record, Results, differences, read_results
 
 _MERGING_SHARE = 0.02  # of the time. A merge rewrites everything, so merges get rarer as the file grows.

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from quarkstream.devices import Device
-from quarkstream.errors import ConvergenceError, InputError
-from quarkstream.io.formats import naming
+from quarkstream.errors import ConvergenceError, InputError, naming
 from quarkstream.io.load import Configuration, GaugeReader
 from quarkstream.lattice.ranks import world
 from quarkstream.workflow.job import Job

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from quarkstream.cli.commands.info import Dims
-from quarkstream.cli.options import DeviceName, Json, parse_dims
+from quarkstream.arguments import check_target
+from quarkstream.cli.options import DeviceName, Dims, Json, parse_dims
 from quarkstream.cli.output import print_json, progress_bars
-from quarkstream.errors import InputError
+from quarkstream.errors import InputError, naming
 
 
 def command(
@@ -26,10 +26,10 @@ def command(
 ) -> None:
     """Write a gauge file in another format or precision."""
     from quarkstream.io import checksums
-    from quarkstream.io.formats import FORMATS, choose_format, naming
+    from quarkstream.io.formats import FORMATS, choose_format
     from quarkstream.io.load import GaugeReader
     from quarkstream.io.orders import TWO_ROWS
-    from quarkstream.io.save import check_target, write_gauge
+    from quarkstream.io.save import write_gauge
 
     with naming(target):
         format = choose_format(target, format, precision)

@@ -6,33 +6,26 @@ from typing import Annotated
 
 import typer
 
-from quarkstream.cli.options import DeviceName, Json
+from quarkstream.arguments import show_dims
+from quarkstream.cli.options import DeviceName, Json, plot_file
 from quarkstream.cli.output import print_json, print_table, progress_bars
-from quarkstream.errors import InputError
+
+PLOT = Path("quarkstream-demo.png")
 
 
 def command(
-    plot: Annotated[Path, typer.Option(help="The effective-mass plot: .png, .pdf or .svg.")] = Path(
-        "quarkstream-demo.png"
-    ),
+    plot: Annotated[Path, typer.Option(callback=plot_file, help="The effective-mass plot: .png, .pdf or .svg.")] = PLOT,
     seed: Annotated[int, typer.Option(help="Another seed gives another ensemble.")] = 1,
     device: DeviceName = "auto",
     as_json: Json = False,
 ) -> None:
     """Make a small ensemble and measure its pion mass. It needs no input and no GPU."""
     start = time.perf_counter()
-    from quarkstream.io.formats import naming
-    from quarkstream.io.header import show_dims
-    from quarkstream.io.save import check_target
     from quarkstream.lattice.ranks import world
     from quarkstream.workflow.demo import BETA, COUNT, DIMS, KAPPA, run_demo
     from quarkstream.workflow.plots import plot_masses
     from quarkstream.workflow.statistics import independent, show_value
 
-    with naming(plot):
-        check_target(plot)
-        if plot.suffix.lower() not in (".png", ".pdf", ".svg"):
-            raise InputError("--plot must end in .png, .pdf or .svg")
     title = f"{COUNT} quenched {show_dims(DIMS)} fields at beta {BETA}, Wilson quarks at kappa {KAPPA}"
     if not as_json:
         print(f"Making and measuring {title}", flush=True)

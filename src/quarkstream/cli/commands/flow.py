@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from quarkstream.cli.commands.info import Dims
-from quarkstream.cli.options import DeviceName, Json, parse_dims
+from quarkstream.cli.options import DeviceName, Dims, Json, parse_dims
 from quarkstream.cli.output import print_json, print_table, progress_bars
 from quarkstream.errors import InputError
 

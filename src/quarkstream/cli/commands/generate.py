@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from quarkstream import progress
+from quarkstream.arguments import check_target
 from quarkstream.cli.options import DeviceName, Json, parse_dims
 from quarkstream.cli.output import print_json, print_table, progress_bars
-from quarkstream.errors import InputError
+from quarkstream.errors import InputError, naming
 
 
 def command(
@@ -27,8 +28,8 @@ def command(
 ) -> None:
     """Make a quenched ensemble by heatbath and overrelaxation."""
     from quarkstream.gauge import quenched_ensemble
-    from quarkstream.io.formats import FORMATS, format_name, naming
-    from quarkstream.io.save import check_target, write_gauge
+    from quarkstream.io.formats import FORMATS, format_name
+    from quarkstream.io.save import write_gauge
     from quarkstream.lattice import Lattice
 
     lattice, suffix = Lattice(parse_dims(dims), device), FORMATS[format_name(format)].suffixes[0]

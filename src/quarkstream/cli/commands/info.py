@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from quarkstream.cli.options import DeviceName, Json, parse_dims
+from quarkstream.arguments import show_dims
+from quarkstream.cli.options import DeviceName, Dims, Json, parse_dims
 from quarkstream.cli.output import print_json, progress_bars
-
-Dims = Annotated[str | None, typer.Option("--dims", metavar="X,Y,Z,T", help="For a file that does not state them.")]
 
 
 def command(
@@ -18,7 +17,6 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Verify a gauge file and describe it."""
-    from quarkstream.io.header import show_dims
     from quarkstream.io.load import GaugeReader
 
     with progress_bars():

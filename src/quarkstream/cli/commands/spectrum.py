@@ -7,13 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from quarkstream.cli.commands.info import Dims
-from quarkstream.cli.options import DeviceName, Json, parse_dims
+from quarkstream.arguments import SOLVERS, check_tol
+from quarkstream.cli.options import DeviceName, Dims, Json, parse_dims
 from quarkstream.cli.output import print_json, print_table, progress_bars
 from quarkstream.errors import InputError
 
-SOLVERS = ("auto", "bicgstab", "cg", "multigrid")
-LEAST_TOL, LARGEST = 1e-15, 1e6
+LARGEST = 1e6  # of kappa, of its inverse and of the mass
 
 
 def command(
@@ -53,8 +52,7 @@ def _check_options(kappa: float | None, mass: float | None, csw: float, tol: flo
         raise InputError(f"--kappa must be positive, between {1 / LARGEST:g} and {LARGEST:g}, not {kappa}")
     if mass is not None and not -4 < mass < LARGEST:
         raise InputError(f"--mass must be above -4, where kappa is positive, and below {LARGEST:g}, not {mass}")
-    if not LEAST_TOL <= tol < 1:
-        raise InputError(f"--tol must lie between {LEAST_TOL} and 1, not {tol}")
+    check_tol(tol, "--tol")
     if solver not in SOLVERS:
         raise InputError(f"--solver must be one of {', '.join(SOLVERS)}, not {solver!r}")
 

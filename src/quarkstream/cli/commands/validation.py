@@ -1,3 +1,5 @@
+"""quarkstream validation"""
+
 from quarkstream.cli.options import Json
 from quarkstream.cli.output import print_json
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quarkstream.arguments import show_dims
 from quarkstream.devices.buffer import Sites
 
 _SIDES = (2, 4, 6, 8, 12, 16, 24, 32)
@@ -20,7 +21,7 @@ class Shape(NamedTuple):
     tile: int  # sites for each core: the next ones of the block, in storage order
 
     def __str__(self) -> str:
-        return f"{'x'.join(map(str, self.block))} block, {self.tile} a core"
+        return f"{show_dims(self.block)} block, {self.tile} a core"
 
 
 class Block(NamedTuple):

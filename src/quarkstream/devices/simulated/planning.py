@@ -59,8 +59,8 @@ class Planner:
         self._kernel, self._domain = tiled(trace), Domain(sites, groups or chip.cores.groups, chip.group_size)
         if sum(self._kernel.site_bytes(s) * len(held[s]) for s in self._kernel.lookups) > room_for_a_buffer(chip) / 2:
             raise Untileable(trace, machine, "reads a large array at computed places")
-        self._estimates = ranked_shapes(self._kernel, self._domain, held, chip)
-        if not self._estimates:
+        self._candidates = ranked_shapes(self._kernel, self._domain, held, chip)
+        if not self._candidates:
             raise Untileable(trace, machine, _TOO_LARGE)
 
     def _plan(self, sample: bool) -> Schedule:
@@ -82,7 +82,7 @@ class Planner:
 
     def _shapes(self) -> list[Shape]:
         """Fastest first. Estimates are poor for a stencil of few steps, so its finalists are timed in the simulator."""
-        shapes, times = list(self._estimates), {}
+        shapes, times = self._candidates, {}
         if self._trace.displacements and self._steps(shapes[0]) <= _LEAST_STEPS:
             transfers = len(self._schedule(shapes[0], 1).transfers) * self._steps(shapes[0])
             finalists = shapes[: min(_SAMPLE_TRANSFERS // transfers, _FINALISTS)]
@@ -103,10 +103,6 @@ class Planner:
             for group, own in enumerate(self._domain.corners(shape))
         ]
         return Schedule(self._kernel, self._domain, self._held, shape, self._domain.blocks(shape, corners))
-
-    def estimate(self) -> float:
-        """The search's own figure for the cycles, without simulating."""
-        return min(self._estimates.values())
 
     def schedule(self) -> Schedule:
         return self._plan(sample=False)

@@ -23,8 +23,8 @@ def vector_slots(kernel: TiledKernel, chip: Chip, sites: int) -> float:
     return 2 * kernel.instructions * sites / filled / chip.vector.kernel_efficiency
 
 
-def ranked_shapes(kernel: TiledKernel, domain: Domain, held: Sequence[range], chip: Chip) -> dict[Shape, float]:
-    """The shapes whose first block fits the scratchpads, fastest first, with the cycles that this block suggests."""
+def ranked_shapes(kernel: TiledKernel, domain: Domain, held: Sequence[range], chip: Chip) -> list[Shape]:
+    """The shapes whose first block fits the scratchpads, fastest first by the cycles that this block suggests."""
     room, estimates = room_for_a_buffer(chip), {}
     largest = room // sum(operand.site_bytes for operand in kernel.operands)
     for shape in domain.shapes(largest, bool(kernel.trace.displacements)):
@@ -32,7 +32,7 @@ def ranked_shapes(kernel: TiledKernel, domain: Domain, held: Sequence[range], ch
         sample = Schedule(kernel, domain, held, shape, domain.blocks(shape, [corners[0][:1]]))
         if sample.buffer_bytes <= room:
             estimates[shape] = _estimate(sample, len(corners[0]), sum(map(len, corners)), chip)
-    return dict(sorted(estimates.items(), key=lambda item: item[1]))
+    return sorted(estimates, key=estimates.__getitem__)
 
 
 def _estimate(sample: Schedule, steps: int, blocks: int, chip: Chip) -> float:

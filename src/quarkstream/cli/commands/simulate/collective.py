@@ -1,11 +1,13 @@
+"""quarkstream simulate MACHINE collective"""
+
 from typing import Annotated, Any
 
 import typer
 
-from quarkstream.cli.commands.simulate._room import Variant, headline, print_figures
-from quarkstream.cli.commands.simulate._shared import Plot, Trace, machine_of
+from quarkstream.cli.commands.simulate._options import Plot, Trace, Variant, machine_of
+from quarkstream.cli.commands.simulate._output import headline, print_figures
 from quarkstream.cli.options import Json
-from quarkstream.cli.output import print_json, progress_bars
+from quarkstream.cli.output import progress_bars
 from quarkstream.errors import InputError, OutOfMemoryError
 
 _CHECKED_CHIPS = 64  # up to here a run on real data takes no noticeable time
@@ -33,7 +35,7 @@ def command(
     from quarkstream.dataflow.network import collectives, execution
     from quarkstream.dataflow.network.packets import Conditions
     from quarkstream.dataflow.network.section import network_of
-    from quarkstream.dataflow.plots import write_parts
+    from quarkstream.dataflow.perfetto import write_parts
 
     machine, conditions = machine_of(context), Conditions(loss, reuse_paths, encryption, fail_link, seed)
     network = conditions.applied_to(network_of(machine, variant))
@@ -74,4 +76,4 @@ def command(
         collectives.plot_sizes(plot, f"{op} on {chips:,} x {machine.name}", network, name, chips, size, item)
     if trace:
         write_parts(trace, parts)
-    (print_json if as_json else print_figures)(result | details)
+    print_figures(result | details, as_json)

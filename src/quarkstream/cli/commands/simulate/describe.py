@@ -1,10 +1,12 @@
+"""quarkstream simulate MACHINE describe"""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from quarkstream.cli.commands.simulate._shared import machine_of
-from quarkstream.cli.options import Json
+from quarkstream.cli.commands.simulate._options import machine_of
+from quarkstream.cli.options import Json, output_file
 from quarkstream.cli.output import print_json, print_table
 from quarkstream.errors import InputError
 from quarkstream.files import atomic_path
@@ -13,7 +15,8 @@ from quarkstream.files import atomic_path
 def command(
     context: typer.Context,
     copy: Annotated[
-        Path | None, typer.Option(metavar="NEW.toml", help="Copy the machine's file, to change it.")
+        Path | None,
+        typer.Option(metavar="NEW.toml", callback=output_file, help="Copy the machine's file, to change it."),
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -1,8 +1,11 @@
+"""quarkstream simulate MACHINE dma"""
+
 from typing import Annotated
 
 import typer
 
-from quarkstream.cli.commands.simulate._shared import Plot, Trace, machine_of, report
+from quarkstream.cli.commands.simulate._options import Plot, Trace, machine_of
+from quarkstream.cli.commands.simulate._output import report_run
 from quarkstream.cli.options import Json
 
 
@@ -25,4 +28,4 @@ def command(
     cycles, run = probes.dma(machine, op, size, cores, offset, stride, block)
     seconds = cycles / machine.chip.hertz
     figures = {"workload": f"dma {op}", "cycles": cycles, "seconds": seconds, "bytes": size}
-    report(run, figures | {"gigabytes_per_second": cores * size / seconds / 1e9}, as_json, trace, plot)
+    report_run(run, figures | {"gigabytes_per_second": cores * size / seconds / 1e9}, as_json, trace, plot)

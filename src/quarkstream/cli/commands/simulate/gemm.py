@@ -1,11 +1,12 @@
+"""quarkstream simulate MACHINE gemm"""
+
 from typing import Annotated, Any
 
 import typer
 
-from quarkstream.cli.commands.simulate._room import headline, print_figures
-from quarkstream.cli.commands.simulate._shared import Plot, Trace, machine_of
+from quarkstream.cli.commands.simulate._options import Plot, Trace, machine_of
+from quarkstream.cli.commands.simulate._output import headline, print_figures
 from quarkstream.cli.options import Json
-from quarkstream.cli.output import print_json
 
 
 def command(
@@ -26,8 +27,8 @@ def command(
     """The time of C = A B on one chip, with the best tiles found."""
     from quarkstream.dataflow.gemm.timing import gemm
     from quarkstream.dataflow.gemm.values import error_on_random_data
-    from quarkstream.dataflow.plots import write_parts
-    from quarkstream.dataflow.roofline import plot_roofline
+    from quarkstream.dataflow.perfetto import write_parts
+    from quarkstream.dataflow.plots import plot_roofline
     from quarkstream.dataflow.sustained import activation_type
 
     machine = machine_of(context)
@@ -53,4 +54,4 @@ def command(
         run.write_trace(trace)
     elif trace:
         write_parts(trace, {"gemm": seconds})
-    (print_json if as_json else print_figures)(result)
+    print_figures(result, as_json)

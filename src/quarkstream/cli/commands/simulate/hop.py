@@ -1,9 +1,12 @@
+"""quarkstream simulate MACHINE hop"""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from quarkstream.cli.commands.simulate._shared import Plot, Trace, machine_of, report
+from quarkstream.cli.commands.simulate._options import Plot, Trace, machine_of
+from quarkstream.cli.commands.simulate._output import report_run
 from quarkstream.cli.options import Json, parse_dims
 from quarkstream.errors import InputError
 
@@ -26,10 +29,10 @@ def command(
         raise InputError(f"--precision must be 32 or 64, not {precision}")
     if not 1 <= columns <= MAX_COLUMNS:
         raise InputError(f"--columns must be from 1 to {MAX_COLUMNS}, not {columns}")
-    from quarkstream.bench.simulated_hop import hop_arguments, predict_hop
     from quarkstream.devices.simulated.device import SimulatedDevice
     from quarkstream.dirac.hop import apply_hop
     from quarkstream.kernel.ir import F32, F64
+    from quarkstream.planning.hop import hop_arguments, predict_hop
 
     device = SimulatedDevice(machine_of(context))
     arguments = hop_arguments(device, parse_dims(dims), F32 if precision == 32 else F64, columns)
@@ -37,4 +40,4 @@ def command(
     if export:
         device.export(export, apply_hop, *arguments)
         figures["exported_to"] = str(export)
-    report(prediction.run, figures, as_json, trace, plot)
+    report_run(prediction.run, figures, as_json, trace, plot)

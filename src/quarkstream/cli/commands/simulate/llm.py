@@ -1,12 +1,13 @@
+"""quarkstream simulate MACHINE llm"""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from quarkstream.cli.commands.simulate._room import Variant, headline, print_figures
-from quarkstream.cli.commands.simulate._shared import Plot, Trace, machine_of
+from quarkstream.cli.commands.simulate._options import Plot, Trace, Variant, machine_of
+from quarkstream.cli.commands.simulate._output import headline, print_figures
 from quarkstream.cli.options import Json
-from quarkstream.cli.output import print_json
 
 
 def command(
@@ -28,7 +29,7 @@ def command(
 ) -> None:
     """A language model's time to the first token and per token, its memory, and the largest batch."""
     from quarkstream.dataflow.llm import serving
-    from quarkstream.dataflow.plots import write_parts
+    from quarkstream.dataflow.perfetto import write_parts
     from quarkstream.dataflow.sustained import running_cost
 
     machine, prompt = machine_of(context), prompt or tokens
@@ -61,4 +62,4 @@ def command(
     if trace:
         steps = {"prefill": first, "decode": step}
         write_parts(trace, {f"{name}: {part}": time for name in steps for part, time in steps[name].parts.items()})
-    (print_json if as_json else print_figures)(result)
+    print_figures(result, as_json)

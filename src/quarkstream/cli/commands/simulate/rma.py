@@ -1,8 +1,11 @@
+"""quarkstream simulate MACHINE rma"""
+
 from typing import Annotated
 
 import typer
 
-from quarkstream.cli.commands.simulate._shared import Trace, machine_of, report
+from quarkstream.cli.commands.simulate._options import Trace, machine_of
+from quarkstream.cli.commands.simulate._output import report_run
 from quarkstream.cli.options import Json
 
 
@@ -21,4 +24,4 @@ def command(
     machine = machine_of(context)
     cycles, run = probes.ping_pong(machine, size, peer) if ping_pong else probes.rma(machine, size, window, peer)
     figures = {"workload": "rma", "cycles": cycles, "seconds": cycles / machine.chip.hertz, "bytes": size}
-    report(run, figures | {"bytes_per_cycle": size / cycles}, as_json, trace, None)
+    report_run(run, figures | {"bytes_per_cycle": size / cycles}, as_json, trace, None)

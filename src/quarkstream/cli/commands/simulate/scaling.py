@@ -1,21 +1,16 @@
-from typing import Annotated
+"""quarkstream simulate MACHINE scaling"""
+
+from typing import Annotated, Any
 
 import typer
 
-from quarkstream.cli.commands.simulate._room import Variant, headline
-from quarkstream.cli.commands.simulate._shared import Plot, Trace, machine_of
+from quarkstream.arguments import parse_numbers, show_dims
+from quarkstream.cli.commands.simulate._options import Plot, Trace, Variant, machine_of
+from quarkstream.cli.commands.simulate._output import headline
 from quarkstream.cli.options import Json
 from quarkstream.cli.output import print_json, print_table
-from quarkstream.errors import InputError
 
 _HEADER = "chips", "lattice", "best split", "box", "seconds", "Tflop/s", "efficiency", "bound", "GB a chip", "joules"
-
-
-def _numbers(option: str, text: str) -> list[int]:
-    words = text.lower().replace("x", " ").replace(",", " ").split()
-    if not all(word.isdecimal() and len(word) < 20 for word in words):
-        raise InputError(f"{option} must be whole numbers with commas between them, not {text!r}")
-    return [int(word) for word in words]
 
 
 def command(
@@ -32,14 +27,13 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Strong or weak scaling of the hop or a Krylov solver, with the best split for each number of chips."""
-    from quarkstream.dataflow.plots import write_parts
+    from quarkstream.dataflow.perfetto import write_parts
     from quarkstream.dataflow.sustained import running_cost
-    from quarkstream.planning.scaling import by, scaling
+    from quarkstream.planning.scaling import scaling
 
     machine = machine_of(context)
-    found = scaling(
-        machine, _numbers("--dims", dims), _numbers("--chips", chips), work, weak, precision, columns, variant
-    )
+    extents, counts = parse_numbers("--dims", dims, 4), parse_numbers("--chips", chips)
+    found = scaling(machine, extents, counts, work, weak, precision, columns, variant)
     points = [
         {"chips": p.chips, "dims": p.dims, "split": p.cut.grid, "box": p.cut.box, "seconds": p.seconds}
         | {"teraflops": p.flops / p.seconds / 1e12, "efficiency": found.efficiency(p), "bound": p.bound}
@@ -57,19 +51,19 @@ def command(
         print_json(result | {"split": best.cut.grid, "points": points, "refused": found.refused})
         return
     print(f"One {'hop' if work == 'hop' else 'iteration'} on {machine.name}, simulated: {found.title}")
-    rows = (
-        [
-            *(f"{p.chips:,}", by(p.dims), by(p.cut.grid), by(p.cut.box), f"{p.seconds:.4g}"),
-            *(
-                f"{p.flops / p.seconds / 1e12:.4g}",
-                f"{found.efficiency(p):.0%}",
-                p.bound,
-                f"{p.memory_bytes / 1e9:.3g}",
-            ),
-            f"{joules:.4g}" if (joules := running_cost(machine, p.chips, p.seconds)["joules"]) else "",
-        ]
-        for p in found.points
-    )
-    print_table(_HEADER, rows)
+    print_table(_HEADER, map(_row, points))
     for reason in found.refused.values():
         print(f"Left out: {reason}.")
+
+
+def _row(point: dict[str, Any]) -> list[str]:
+    joules = point["cost"]["joules"]
+    return [
+        f"{point['chips']:,}",
+        *(show_dims(point[key]) for key in ("dims", "split", "box")),
+        *(f"{point[key]:.4g}" for key in ("seconds", "teraflops")),
+        f"{point['efficiency']:.0%}",
+        point["bound"],
+        f"{point['memory_bytes'] / 1e9:.3g}",
+        f"{joules:.4g}" if joules else "",
+    ]
