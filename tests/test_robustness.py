@@ -108,7 +108,9 @@ def test_repeated_solves_give_the_same_bits_and_leak_nothing(device, solver):
 
 def test_help_and_import_load_no_engine_or_extra():
     report = "import sys, json; print(json.dumps(sorted(sys.modules)))"
-    code = f"from quarkstream import cli; cli.build_app(); {report}; import quarkstream as qs; dir(qs); {report}"
+    code = (
+        f"from quarkstream.cli.app import build_app; build_app(); {report}; import quarkstream as qs; dir(qs); {report}"
+    )
     for_help, for_all = map(json.loads, start("-c", code).communicate()[0].splitlines())
     assert "numpy" not in for_help
     assert not {"cupy", "mpi4py", "torch", "pyerrors", "numba", "matplotlib"} & set(for_all)

@@ -1,47 +1,15 @@
-"""The command line: parse, call, print."""
+"""The command line: parse, call, print. This module imports next to nothing, so that it can catch the first Ctrl-C."""
 
-import gc
-from importlib import import_module
-from pkgutil import iter_modules
-from typing import Annotated
-
-import typer
-
-from quarkstream import __version__
-from quarkstream.cli import commands
-from quarkstream.cli.output import fail, root_only
-from quarkstream.errors import QuarkstreamError
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"quarkstream {__version__}")
-        raise typer.Exit
-
-
-def build_app() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-    @app.callback()
-    def quarkstream(
-        version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
-    ) -> None:
-        """Lattice-QCD propagators and hadron correlators on GPUs and CPUs."""
-
-    for module in iter_modules(commands.__path__):
-        command = import_module(f"{commands.__name__}.{module.name}").command
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=module.name)
-        else:
-            app.command(module.name)(command)
-    return app
+_INTERRUPTED = 130  # the status that shells give to SIGINT
 
 
 def main(arguments: list[str] | None = None) -> None:
-    gc.set_threshold(50_000)  # imports and tracing make many lasting objects, which the collector would scan often
     try:
-        with root_only():
-            build_app()(arguments, prog_name="quarkstream")
-    except (QuarkstreamError, OSError, MemoryError) as error:
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-        fail(f"error: {' '.join(cause.split()) or type(error).__name__}")
+        from quarkstream.cli.interrupts import plain_interrupts
+
+        with plain_interrupts():
+            from quarkstream.cli.app import run
+
+            run(arguments)
+    except KeyboardInterrupt:
+        raise SystemExit(_INTERRUPTED) from None

@@ -3,11 +3,12 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from quarkstream.errors import DeviceError
 from quarkstream.launcher import launched_ranks
 
 T = TypeVar("T")
@@ -82,6 +83,12 @@ def job() -> Ranks:
     """All processes of this job, even inside `alone`."""
     with _starting:
         return _job()
+
+
+def join_early() -> None:
+    """Join the job on import: a rank that failed before it had joined would leave the others waiting for it."""
+    with suppress(DeviceError):  # raised again on first use, where the command line reports it
+        job()
 
 
 def division() -> Division:
