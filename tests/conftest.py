@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import quarkstream as qs
+from quarkstream.cli import main
 
 
 def pytest_collection_modifyitems(items):
@@ -17,6 +18,23 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process. It gives the output, parsed if it is JSON, or with `fails` the one error line."""
+
+    def run(*arguments, fails=False):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        out, error = capsys.readouterr()
+        assert stop.value.code == fails, error
+        if fails:
+            assert not out and error.startswith("error: ") and error.count("\n") == 1
+            return error
+        return json.loads(out) if "--json" in arguments else out
+
+    return run
 
 
 @pytest.fixture(scope="session")

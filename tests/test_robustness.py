@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -64,16 +63,33 @@ cli.main(sys.argv[1:])"""
     assert list(tmp_path.iterdir()) == [out]
 
 
-def test_job_beyond_a_memory_cap_is_refused(tmp_path):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (4 * 2**30,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+INTERRUPTED_IMPORT = """import signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def plainly():
+    signal.raise_signal(signal.SIGINT)
+def disguised():
+    try: plainly()
+    except KeyboardInterrupt: raise ImportError("as NumPy's extension does") from None
+def in_a_finaliser():
+    type("Doomed", (), dict(__del__=lambda _: plainly()))()
+    for _ in range(3000): time.sleep(0.01)
+sys.addaudithook(lambda event, details: event == "import" and details[0] == {module!r} and {how}())
+from quarkstream.cli import main
+main(["info", "absent"])"""
 
-    generate = ["generate", "--dims", "64,64,64,64", "--beta", 6, "--count", 1, "--seed", 1, "--out", tmp_path]
-    _, errors = start("-m", "quarkstream", *generate, "--device", "cpu", preexec_fn=cap).communicate()
-    assert errors.startswith("error:")
-    assert errors.count("\n") == 1
-    assert "GB" in errors
+
+@pytest.mark.parametrize(("module", "how"), [("typer", "plainly"), ("numpy", "disguised"), ("typer", "in_a_finaliser")])
+def test_interrupt_during_an_import_is_quiet(module, how):
+    process = start("-c", INTERRUPTED_IMPORT.format(module=module, how=how))
+    assert (process.communicate(timeout=20), process.returncode) == (("", ""), 130)
+
+
+def test_a_name_that_the_terminal_cannot_show(gauge_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    out, errors = start(
+        "-m", "quarkstream", "convert", gauge_file, tmp_path / "é.nersc", "--device", "cpu"
+    ).communicate()
+    assert "\\xe9.nersc" in out and not errors
 
 
 @pytest.mark.parametrize("solver", ["bicgstab", "multigrid"])

@@ -36,7 +36,7 @@ def naming(path: os.PathLike[str]) -> Iterator[None]:
     """Put the file's name in front of errors."""
     try:
         yield
-    except (InputError, OutOfMemoryError) as error:
+    except (InputError, OutOfMemoryError, ConvergenceError) as error:
         raise type(error)(f"{path}: {error}") from None
     except OSError as error:
         if error.errno is None:

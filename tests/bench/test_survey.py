@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import quarkstream as qs
 from quarkstream.bench.case import all_cases
 from quarkstream.bench.survey import SURVEY
-from quarkstream.cli import build_app
+from quarkstream.cli.app import build_app
 
 NO_LATTICE_WORK = {"alone", "analyse", "divided", "fit_mass", "flow_scales", "gamma_matrix", "get_device", "world"}
 THROUGH_A_COMMAND = {"run_job"}

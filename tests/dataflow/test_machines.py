@@ -11,19 +11,11 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from quarkstream import InputError, QuarkstreamError
-from quarkstream.cli import main
 from quarkstream.dataflow import load_machine, probes
 from quarkstream.dataflow.machine import built_in_machines, machine_path
 from quarkstream.dataflow.parameters import MARKS
 
 TEXTS = {name: machine_path(name).read_text() for name in ("sunway", "maia200")}
-
-
-def run(capsys, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        main(["simulate", *map(str, arguments)])
-    out, error = capsys.readouterr()
-    return json.loads(out) if stop.value.code == 0 else error
 
 
 @pytest.mark.parametrize("name", built_in_machines())
@@ -42,13 +34,13 @@ def test_peaks_follow_from_the_parts():
         maia.peak("fp64")
 
 
-def test_a_copy_can_be_changed_and_saved_on_windows(tmp_path, capsys):
+def test_a_copy_can_be_changed_and_saved_on_windows(tmp_path, cli):
     path = tmp_path / "ma machine é.toml"
-    described = run(capsys, "sunway", "describe", "--copy", path, "--json")
+    described = cli("simulate", "sunway", "describe", "--copy", path, "--json")
     assert described["parameters"]["chip.clock_ghz"] == {"value": 2.25, "mark": "published"}
-    assert "exists" in run(capsys, "sunway", "describe", "--copy", path)
+    assert "exists" in cli("simulate", "sunway", "describe", "--copy", path, fails=True)
     path.write_text(path.read_text().replace("{ published = 51.2 }", "25.6"), encoding="utf-8-sig", newline="\r\n")
-    full, half = (run(capsys, name, "dma", "--bytes", 65536, "--cores", 64, "--json") for name in ("sunway", path))
+    full, half = (cli("simulate", name, "dma", "--bytes", 65536, "--cores", 64, "--json") for name in ("sunway", path))
     assert half["cycles"] == pytest.approx(2 * full["cycles"], rel=0.01) and half["bound"] == "memory"
 
 
@@ -104,10 +96,10 @@ def test_any_file_gives_times_or_a_clear_error(tmp_path, name, edits, noise):
         assert "fuzzed.toml" in str(error) or str(error).startswith(("--", "overflow"))
 
 
-def test_workloads_print_their_keys(tmp_path, capsys):
-    put = run(capsys, "sunway", "dma", "--op", "put", "--bytes", 128, "--cores", 64, "--offset", 4, "--json")
+def test_workloads_print_their_keys(tmp_path, cli):
+    put = cli("simulate", "sunway", "dma", "--op", "put", "--bytes", 128, "--cores", 64, "--offset", 4, "--json")
     assert put["cycles"] == pytest.approx(6764, rel=0.05) and put["seconds"] == pytest.approx(put["cycles"] / 2.25e9)
-    stream = run(capsys, "sunway", "rma", "--bytes", 8, "--window", 1, "--trace", tmp_path / "t.json", "--json")
+    stream = cli("simulate", "sunway", "rma", "--bytes", 8, "--window", 1, "--trace", tmp_path / "t.json", "--json")
     assert stream["cycles"] == pytest.approx(114, rel=0.01) and stream["bound"] == "latency"
     assert json.loads((tmp_path / "t.json").read_text())["traceEvents"]
 
@@ -130,9 +122,8 @@ def test_workloads_print_their_keys(tmp_path, capsys):
         ("maia200 hop --dims 4,4,4,4 --export nowhere", "athread C is for"),
     ],
 )
-def test_bad_options_get_one_line(capsys, arguments, message):
-    error = run(capsys, *arguments.split())
-    assert message in error and error.count("\n") == 1
+def test_bad_options_get_one_line(cli, arguments, message):
+    assert message in cli("simulate", *arguments.split(), fails=True)
 
 
 def test_a_small_query_loads_nothing_heavy():

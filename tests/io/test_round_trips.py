@@ -1,6 +1,5 @@
 """What is written reads back, and its checksums are those of the formats' definitions."""
 
-import json
 import struct
 import zlib
 
@@ -11,7 +10,6 @@ from standin import GpuStandIn
 from threaded import on_ranks
 
 import quarkstream as qs
-from quarkstream.cli import main
 from quarkstream.io import payload
 from quarkstream.io.formats import FORMATS
 from quarkstream.io.load import GaugeReader
@@ -116,20 +114,17 @@ def test_kernels_compile_for_a_gpu(tmp_path):
     assert oracle.error(back.to_numpy(), LINKS) < 1e-15
 
 
-def test_convert_and_info(tmp_path, capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([*map(str, arguments), "--device", "cpu", "--json"])
-        output = capsys.readouterr()
-        return output.err if stop.value.code else json.loads(output.out)
+def test_convert_and_info(tmp_path, cli):
+    def run(*arguments, fails=False):
+        return cli(*arguments, "--device", "cpu", "--json", fails=fails)
 
     source, target = nersc_file(tmp_path / "in", "IEEE32BIG", ">c8", 3), tmp_path / "out.lime"
     assert run("convert", source, target)["precision"] == 32
     before, after = run("info", source), run("info", target)
     assert (after["format"], after["dims"], after["verified"]) == ("ildg", list(DIMS), ["checksum", "unitarity"])
     assert (after["plaquette"], after["link_trace"]) == (before["plaquette"], before["link_trace"])
-    assert "out.lime: the file exists" in run("convert", source, target)
+    assert "out.lime: the file exists" in run("convert", source, target, fails=True)
     assert run("convert", source, target, "--force", "--format", "openQCD")["precision"] == 64
-    assert "milc files is 32, not 64" in run("convert", source, tmp_path / "a.milc", "--precision", 64)
-    assert "unknown format 'nersk'" in run("convert", source, tmp_path / "a", "--format", "nersk")
-    assert "no folder" in run("convert", source, tmp_path / "missing" / "a")
+    assert "milc files is 32, not 64" in run("convert", source, tmp_path / "a.milc", "--precision", 64, fails=True)
+    assert "unknown format 'nersk'" in run("convert", source, tmp_path / "a", "--format", "nersk", fails=True)
+    assert "no folder" in run("convert", source, tmp_path / "missing" / "a", fails=True)

@@ -58,6 +58,18 @@ def test_wrong_shapes(kind, shape, message):
         kind.from_numpy(np.zeros(shape), "cpu")
 
 
+def test_wrong_kinds_of_argument():
+    lattice = qs.Lattice(SITES, "cpu")
+    for make, message in [
+        (lambda: qs.Spinor.from_numpy(np.full((*SITES, 4, 3), "1"), "cpu"), "array of numbers"),
+        (lambda: qs.Spinor.zeros(SITES), "needs a Lattice"),
+        (lambda: qs.Spinor.zeros(lattice, precision=np.float32), "precision such as F64"),
+        (lambda: qs.Spinor.zeros(lattice, columns=0), "columns must be"),
+    ]:
+        with pytest.raises(qs.InputError, match=message):
+            make()
+
+
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 1j * np.inf, 1e200])
 def test_links_must_be_finite(device, value):
     links = oracle.links(SITES[::-1])

@@ -9,9 +9,9 @@ import quarkstream as qs
 from quarkstream.devices import Kernel, Scalars
 from quarkstream.dirac.hop import apply_hop
 from quarkstream.dirac.schur import SchurOperator
-from quarkstream.kernel.algebra import norm2
 from quarkstream.kernel.storage import SPINOR
 from quarkstream.lattice import blas
+from quarkstream.solvers.method import store_with_norm
 
 
 @Kernel
@@ -20,11 +20,6 @@ def shifted(x, out, field, displacement):
     for mu, distance in enumerate(displacement):
         y = y.step(mu, distance)
     out[x] = field[y]
-
-
-def store_and_norm(x, value, out, total):
-    out[x] = value
-    total.accumulate(norm2(value))
 
 
 @pytest.mark.parametrize("grid", [(1, 1, 1, 3), (2, 2, 1, 2), (3, 1, 2, 1)])
@@ -65,7 +60,7 @@ def schur_product(device, dims, precision, columns):
     M, total = SchurOperator(D, precision, columns), Scalars(D.lattice.device, columns)
     v, out = M.vector(), M.vector()
     with M.device.record() as program:
-        M.apply(v, store_and_norm, out, total)
+        M.apply(v, store_with_norm, out, total)
     for seed in range(3):
         blas.copy(v, qs.Spinor.from_numpy(oracle.spinor(dims, seed, columns), device))
         program()

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from quarkstream.cli import main
 from quarkstream.dataflow.machine import machine_path
 
 QWEN = {"model_type": "qwen2", "num_hidden_layers": 28, "hidden_size": 3584, "intermediate_size": 18944}
@@ -20,20 +19,14 @@ TREE += "tier_link_gigabytes_per_second = [10, 10, 10]\n"
 
 
 @pytest.fixture
-def simulate(tmp_path, monkeypatch, capsys):
+def simulate(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "config.json").write_text(json.dumps(QWEN), encoding="utf-8-sig")
 
-    def run(line, network=None):
+    def run(line, network=None, fails=False):
         if network:
             (tmp_path / "own.toml").write_text(OWN + network)
-        with pytest.raises(SystemExit) as stop:
-            main(["simulate", *line.split()])
-        out, error = capsys.readouterr()
-        if stop.value.code:
-            assert not out and error.count("\n") == 1
-            return error
-        return json.loads(out) if "--json" in line else out
+        return cli("simulate", *line.split(), fails=fails)
 
     return run
 
@@ -77,11 +70,13 @@ def test_every_workload_gives_a_table_json_a_plot_and_a_trace(simulate, tmp_path
         ("a100 llm --config config.json --batch 64 --context 16384", "largest batch that fits is 25"),
         ("a100 llm --config config.json --ep 2", "dense"),
         ("a100 llm --config missing.json", "missing.json"),
+        ("sunway gemm --plot roof.jpg", "roof.jpg: --plot must end in"),
+        ("sunway gemm --trace .", "not a file to write"),
         ("sunway scaling --dims 8,8,8,7", "even extents"),
     ],
 )
 def test_a_job_that_cannot_run_says_why(simulate, line, cause):
-    assert cause in simulate(line)
+    assert cause in simulate(line, fails=True)
 
 
 def test_a_users_tapered_tree(simulate):
@@ -108,7 +103,7 @@ def test_a_users_torus_at_both_levels(simulate):
     ],
 )
 def test_a_bad_network_names_its_fault(simulate, network, cause):
-    assert cause in simulate("own.toml collective", network)
+    assert cause in simulate("own.toml collective", network, fails=True)
 
 
 def test_a_changed_copy_changes_the_answer(simulate, tmp_path):

@@ -1,12 +1,9 @@
 """Kernels on the simulated chips give the CPU's values, from bytes that passed through the scratchpads."""
 
-import json
-
 import numpy as np
 import pytest
 
 import quarkstream as qs
-from quarkstream.cli import main
 from quarkstream.dataflow import Race, load_machine, values
 from quarkstream.dataflow.machine import machine_from_table
 from quarkstream.devices import Kernel
@@ -83,11 +80,9 @@ def test_a_site_too_large_for_a_scratchpad_is_the_hosts_work():
 
 
 @pytest.mark.parametrize("name", CHIPS)
-def test_spectrum_gives_the_cpus_pion_and_a_predicted_time(name, tmp_path, capsys):
+def test_spectrum_gives_the_cpus_pion_and_a_predicted_time(name, tmp_path, cli):
     def spectrum(device):
-        with pytest.raises(SystemExit):
-            main(["spectrum", str(tmp_path / "field.lime"), "--kappa", "0.11", "--device", device, "--json"])
-        return json.loads(capsys.readouterr().out)
+        return cli("spectrum", tmp_path / "field.lime", "--kappa", 0.11, "--device", device, "--json")
 
     qs.save_gauge(tmp_path / "field.lime", qs.random_gauge(qs.Lattice((2, 2, 2, 4), "cpu"), 0.3, seed=1))
     found, expected = spectrum(name), spectrum("cpu")

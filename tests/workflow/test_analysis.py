@@ -1,6 +1,5 @@
 """Masses and errors on made-up correlators whose truth is known, and the demo."""
 
-import json
 import sys
 
 import numpy as np
@@ -8,7 +7,6 @@ import pytest
 from scipy.signal import lfilter
 
 import quarkstream as qs
-from quarkstream.cli import main
 from quarkstream.workflow.analysis import gamma_method
 from quarkstream.workflow.results import Results
 from quarkstream.workflow.statistics import show_value
@@ -24,13 +22,6 @@ def noisy(correlator, count, seed, memory=0.0):
     """Noise that is correlated in time, and along the chain with tau_int = (1 + memory) / (2 - 2 memory)."""
     noise = lfilter([0.6], [1, -0.8], np.random.default_rng(seed).normal(size=(count, len(T))), axis=1)
     return correlator * (1 + 0.1 * lfilter([(1 - memory**2) ** 0.5], [1, -memory], noise, axis=0))
-
-
-def run(capsys, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        main(list(map(str, arguments)))
-    output = capsys.readouterr()
-    return output.err if stop.value.code else output.out
 
 
 @pytest.mark.parametrize("image", [1, -1, 0])
@@ -66,30 +57,30 @@ def test_values_are_shown_with_two_digits_of_error():
     assert shown == ["0.4213(57)", "0.50(10)", "12.3(1.3)", "-"]
 
 
-def test_the_analyse_command(tmp_path, capsys, monkeypatch):
+def test_the_analyse_command(tmp_path, cli, monkeypatch):
     tags = {"pion.u-u.a.point": state(0.4), "nucleon.u-u-u.a.point": state(1, 0), "gtg5:g5.u-u.a.point": state(0.4, -1)}
     rows = {f"correlators/{tag}": noisy(values, 40, 2) for tag, values in tags.items()}
     rows |= {"configurations/plaquette": np.linspace(0.59, 0.6, 40), "configurations/checksum": [*"ab" * 20]}
     path = tmp_path / "résultats 1.h5"
     path.write_bytes(Results({}, {f"c.{n}": {key: row[n] for key, row in rows.items()} for n in range(40)}).encode())
-    result = json.loads(run(capsys, "analyse", path, "--json"))
+    result = cli("analyse", path, "--json")
     for tag, mass in zip(tags, (0.4, 1, 0.4)):
         assert abs(result["fits"][tag]["mass"] - mass) < 3 * result["fits"][tag]["error"] < 0.02
     assert "38 configurations are copies" in result["notes"][0]
     assert sorted(result["plots"]) == sorted(map(str, tmp_path.glob("*-plots/*.png"))) and len(result["plots"]) == 3
-    table = run(capsys, "analyse", path, "--tag", "pion", "--window", "4,9", "--effective")
+    table = cli("analyse", path, "--tag", "pion", "--window", "4,9", "--effective")
     assert "4 to 9" in table and "15.5" in table and "nucleon" not in table
-    assert "did you mean 'pion'" in run(capsys, "analyse", path, "--tag", "poin")
-    assert "window must run forwards" in run(capsys, "analyse", path, "--window", "4,40")
-    assert "not HDF5" in run(capsys, "analyse", __file__)
+    assert "did you mean 'pion'" in cli("analyse", path, "--tag", "poin", fails=True)
+    assert "window must run forwards" in cli("analyse", path, "--window", "4,40", fails=True)
+    assert "not HDF5" in cli("analyse", __file__, fails=True)
     monkeypatch.setitem(sys.modules, "pyerrors", None)
-    assert "[analysis] extra" in run(capsys, "analyse", path)
+    assert "[analysis] extra" in cli("analyse", path, fails=True)
 
 
-def test_the_demo_finds_the_pion_without_extras(tmp_path, capsys, monkeypatch):
+def test_the_demo_finds_the_pion_without_extras(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "pyerrors", None)
-    result = json.loads(run(capsys, "demo", "--device", "cpu", "--json"))
+    result = cli("demo", "--device", "cpu", "--json")
     assert result["plaquette"] == pytest.approx(0.549, abs=0.005)
     assert 0.6 < result["pion_mass"] < 0.85 and 0.005 < result["pion_mass_error"] < 0.06
     assert (tmp_path / result["plot"]).read_bytes().startswith(b"\x89PNG")

@@ -129,6 +129,12 @@ def test_files_are_found_once_and_in_order(tmp_path):
         ensemble.find(["cfg*"], tmp_path, [])
 
 
+def test_a_rerun_recognises_many_listed_files_at_once():
+    names = [f"a/conf.{number}" for number in range(20_000)]  # comparing each with each would take an hour
+    patterns = [name.replace("/", "\\") for name in names[1:]] + ["b/*", "**/x"]
+    assert ensemble.unmatched([*names, "b/1", "b/c/1", "b/c/x"], patterns) == [names[0], "b/c/1"]
+
+
 def test_chains_follow_the_names():
     numbers = [100, 110, 130, 140, 150]
     names = [f"b6.0/{stream}_{number}.lime" for stream in "ab" for number in numbers]

@@ -1,6 +1,9 @@
 """Gathers the commands, and turns their errors into one line."""
 
+import atexit
 import gc
+import io
+import sys
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated
@@ -39,6 +42,9 @@ def build_app() -> typer.Typer:
 
 def run(arguments: list[str] | None) -> None:
     gc.set_threshold(50_000)  # imports and tracing make many lasting objects, which the collector would scan often
+    atexit.register(gc.freeze)  # nor need it free them one by one as the process ends
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for file names that the terminal's encoding lacks
     try:
         with root_only():
             build_app()(arguments, prog_name="quarkstream")

@@ -51,9 +51,10 @@ def print_json(result: dict[str, Any]) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     from rich import box
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
 
-    table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    columns = (Column(name, overflow="fold") for name in header)  # a narrow terminal must not cut names short
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         table.add_row(*map(str, row))
     console = Console(markup=False, highlight=False)

@@ -1,7 +1,8 @@
 """Geometry, field layout, halos and global sums."""
 
-from quarkstream.lattice.field import Field, GaugeField, Propagator, Spinor
+from quarkstream.lattice.field import Field
 from quarkstream.lattice.geometry import EVEN, ODD, Lattice, LatticeSites
+from quarkstream.lattice.qcd_fields import GaugeField, Propagator, Spinor
 from quarkstream.lattice.ranks import alone, divided, world
 
 __all__ = [

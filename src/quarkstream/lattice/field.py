@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from quarkstream.arguments import whole_number
 from quarkstream.devices import Buffer, Device, Kernel
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F32, F64, Type
-from quarkstream.kernel.storage import LINKS, SPINOR, Element, Layout
+from quarkstream.kernel.storage import Element, Layout
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import blas
 from quarkstream.lattice.geometry import Lattice, LatticeSites
@@ -46,7 +47,12 @@ class Field(Buffer):
         element = element or cls.ELEMENT
         if element is None:
             raise InputError("a Field needs an element, such as Element((3,))")
-        return cls(where.sites if isinstance(where, Lattice) else where, element, precision, columns or cls.COLUMNS)
+        if not isinstance(where, Lattice | LatticeSites) or not isinstance(precision, Type):
+            raise InputError(
+                f"a field needs a Lattice and a precision such as F64, not {where!r:.40} and {precision!r}"
+            )
+        columns = cls.COLUMNS if columns is None else whole_number("columns", columns, 1)
+        return cls(where.sites if isinstance(where, Lattice) else where, element, precision, columns)
 
     @classmethod
     def zeros(
@@ -92,6 +98,8 @@ class Field(Buffer):
         array = array if hasattr(array, "shape") else np.asarray(array)
         dtype = str(array.dtype).removeprefix("torch.")
         dtype = np.dtype(dtype).name if dtype[0] in "<>" else dtype
+        if not dtype.startswith(("complex", "float", "int", "uint", "bool", "bfloat")):
+            raise InputError(f"a field is made from an array of numbers, not of {dtype}")
         is_complex = cls.ELEMENT is not None or dtype.startswith("complex")
         shape, element, columns = cls._describe_array(tuple(array.shape), is_complex)
         precision = F32 if dtype in ("complex64", "float32") else F64
@@ -195,6 +203,8 @@ class Field(Buffer):
         return self._combine((-1, self))
 
     def __mul__(self, factor: complex) -> Self:
+        if isinstance(factor, Field):
+            return NotImplemented
         return self._combine((complex(factor) if np.iscomplexobj(factor) else float(factor.real), self))
 
     __rmul__ = __mul__
@@ -203,59 +213,3 @@ class Field(Buffer):
     def __repr__(self) -> str:
         columns = f", {self.columns} columns" if self.columns > 1 else ""
         return f"<{type(self).__name__} on {self.lattice}{columns}, {self.dtype}, {self.device.name}>"
-
-
-def _expect(name: str, axes: str, shape: tuple[int, ...], fits: bool) -> None:
-    if not fits:
-        raise InputError(f"a {name} array has axes [{axes}], not shape {shape}")
-
-
-class GaugeField(Field):
-    """SU(3) links. Arrays have axes [mu, t, z, y, x, row, column]. No function changes one in place."""
-
-    ELEMENT = LINKS
-    _site_axis = 1
-
-    def _check_values(self) -> None:
-        """One pass on the device. Its sum runs over the ranks, so all of them raise."""
-        if not self.norm2()[0] < 1e100:  # beyond that, a plaquette overflows
-            raise InputError("the links hold NaN, infinite or huge numbers")
-
-    @classmethod
-    def _describe_array(cls, shape: tuple[int, ...], is_complex: bool) -> tuple[tuple[int, ...], Element, int]:
-        _expect("gauge", "4, t, z, y, x, 3, 3", shape, shape[:1] + shape[5:] == (4, 3, 3))
-        return shape[1:5], LINKS, 1
-
-    def _array_format(self) -> tuple[tuple[int, ...], Layout]:
-        return (4, *self.lattice.local_shape, 3, 3), Layout.strided(LINKS, (9 * self.lattice.local_volume, 3, 1), 9)
-
-
-class Spinor(Field):
-    """A quark field. Arrays have axes [t, z, y, x, spin, colour], after a leading axis if there are several columns."""
-
-    ELEMENT = SPINOR
-
-    @classmethod
-    def _describe_array(cls, shape: tuple[int, ...], is_complex: bool) -> tuple[tuple[int, ...], Element, int]:
-        _expect("spinor", "t, z, y, x, 4, 3", shape, len(shape) in (6, 7) and shape[-2:] == (4, 3) and shape[0] > 0)
-        return shape[-6:-2], SPINOR, prod(shape[:-6])
-
-
-class Propagator(Field):
-    """Twelve spinors; column 3 s + c comes from source spin s and colour c.
-
-    Arrays have axes [t, z, y, x, sink spin, source spin, sink colour, source colour].
-    """
-
-    ELEMENT = SPINOR
-    COLUMNS = 12
-    _site_axis = 0
-
-    @classmethod
-    def _describe_array(cls, shape: tuple[int, ...], is_complex: bool) -> tuple[tuple[int, ...], Element, int]:
-        _expect("propagator", "t, z, y, x, 4, 4, 3, 3", shape, shape[4:] == (4, 4, 3, 3))
-        return shape[:4], SPINOR, 12
-
-    def _array_format(self) -> tuple[tuple[int, ...], Layout]:
-        offsets = Layout.strided(SPINOR, (36, 3), 144).offsets
-        return (*self.lattice.local_shape, 4, 4, 3, 3), Layout(offsets, 288, 18, pack=3, column_stride=2)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from quarkstream.arguments import whole_number
 from quarkstream.devices import Kernel
-from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F32, U32
 from quarkstream.kernel.numbers import Complex, Real
 from quarkstream.kernel.tracer import Site
@@ -20,9 +20,8 @@ _ROOT_HALF = 0x3F3504F3  # the bits of sqrt(1/2)
 
 def random_key(seed: int, stream: int = 0) -> Key:
     """Run-time arguments for a kernel. Launches that differ in `stream`, such as sweeps, are independent."""
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
-        raise InputError(f"seed must be a whole number from 0 to 2^64 - 1, not {seed!r}")
-    return np.uint32(int(seed) % 2**32), np.uint32(int(seed) >> 32), np.uint32(stream)
+    high, low = divmod(whole_number("seed", seed, 0, 2**64 - 1), 2**32)
+    return np.uint32(low), np.uint32(high), np.uint32(stream)
 
 
 def threefry(counter: list[Any], key: list[Any], rounds: int = 12) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from quarkstream.arguments import whole_number
 from quarkstream.devices import Buffer, Device, Sites
 from quarkstream.devices.device import Step
 from quarkstream.dirac.clover import HERMITIAN_BLOCKS, SiteMatrix
@@ -124,8 +125,7 @@ def record(work: str, precision: str = "fp32", columns: int = 12) -> Workload:
         raise InputError(f"the work must be one of {', '.join(WORKS)}, not {work!r}")
     if precision not in PRECISIONS or (work, precision) == ("cg", "fp16"):
         raise InputError(f"the precision must be fp32, fp64 or, except for cg, fp16, not {precision!r}")
-    if not 1 <= columns <= MOST_COLUMNS:
-        raise InputError(f"the number of columns must be from 1 to {MOST_COLUMNS}, not {columns}")
+    whole_number("the number of columns", columns, 1, MOST_COLUMNS)
     device, kind, repeats = _Recorder(), PRECISIONS[precision], 1
     lattice = Lattice((2, 2, 2, 2), device)
     D = _Unfilled(GaugeField.empty(lattice), kappa=0.125, csw=1)

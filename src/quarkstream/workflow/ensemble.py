@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
@@ -13,7 +13,7 @@ from quarkstream.errors import InputError
 MIN_CHAIN = 5  # pyerrors needs as many
 
 
-def tidy(path: str) -> str:
+def normal_path(path: str) -> str:
     """A path as typed on any system, in one spelling."""
     return PurePath(os.path.expanduser(path.replace("\\", "/"))).as_posix()
 
@@ -23,23 +23,23 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))], name
 
 
-def matches(name: str, patterns: Sequence[str]) -> bool:
-    """Whether `find` would give this name if the file existed."""
-    return any(
-        name == pattern
-        or (
-            fnmatchcase(name, pattern.replace("**/", "*"))
-            and ("**" in pattern or name.count("/") == pattern.count("/"))
-        )
-        for pattern in map(tidy, patterns)
-    )
+def unmatched(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    """The names that `find` would not give even if their files existed."""
+    listed = set(map(normal_path, patterns))  # a job may list thousands of files one by one
+    wildcards = list(filter(glob.has_magic, listed))
+    return [name for name in names if name not in listed and not any(_matches(name, each) for each in wildcards)]
+
+
+def _matches(name: str, pattern: str) -> bool:
+    is_as_deep = "**" in pattern or name.count("/") == pattern.count("/")
+    return is_as_deep and fnmatchcase(name, pattern.replace("**/", "*"))
 
 
 def find(patterns: Sequence[str], folder: Path, own: Sequence[Path]) -> list[str]:
     """The files that the patterns name, each once, relative to `folder`. Patterns pass over the job's `own` files."""
     found: dict[str, str] = {}
     skipped = [Path(os.path.realpath(path)) for path in own]
-    for pattern in map(tidy, patterns):
+    for pattern in map(normal_path, patterns):
         names = [pattern]
         if glob.has_magic(pattern) and not os.path.lexists(folder / pattern):
             names = [

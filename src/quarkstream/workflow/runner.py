@@ -45,7 +45,7 @@ def run_job(
     job = read_job(path)
     with naming(path):
         devices = _devices(job, [device] if device else job.device)
-    store = Store(path.parent / ensemble.tidy(job.output or f"{path.stem}.h5"), job.parameters)
+    store = Store(path.parent / ensemble.normal_path(job.output or f"{path.stem}.h5"), job.parameters)
     whole = job.parallel != "lattice"
     outcomes: list[Outcome] = []
 
@@ -106,11 +106,11 @@ def _devices(job: Job, names: Sequence[str]) -> list[Device]:
 def _plan(job: Job, path: Path, store: Store, tell: Callable[[Outcome], None]) -> Iterator[Task]:
     """The configurations that need loading. Those that are done, or have a bad header, are told at once."""
     done = store.results.records
-    for name, result in done.items():
+    for result in done.values():
         if job.dims not in (None, dims := tuple(result["configurations/dims"])):
             raise InputError(f"{store.output} has results on a lattice of {show_dims(dims)}: choose another output")
-        if not ensemble.matches(name, job.configurations):
-            raise InputError(f"{store.output} has results for {name}, which this job lacks: choose another output")
+    if strays := ensemble.unmatched(done, job.configurations):
+        raise InputError(f"{store.output} has results for {strays[0]}, which this job lacks: choose another output")
     waiting = {}
     for name in ensemble.find(job.configurations, path.parent, (path, store.output, store.parts)):
         file, record = path.parent / name, done.get(name)

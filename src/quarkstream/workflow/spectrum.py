@@ -11,7 +11,7 @@ from quarkstream import progress
 from quarkstream.arguments import check_target
 from quarkstream.devices import get_device
 from quarkstream.dirac.wilson import WilsonClover, bare_mass
-from quarkstream.errors import ConvergenceError, InputError, naming
+from quarkstream.errors import InputError, naming
 from quarkstream.files import atomic_path
 from quarkstream.io.hdf5 import hdf5_bytes
 from quarkstream.io.load import Configuration, GaugeReader
@@ -44,14 +44,17 @@ class PionJob:
         if out is not None:
             _check_output(out)
         self.device = get_device(device)
-        self._readers = [GaugeReader(file, self.device, dims) for file in files]
-        first = self._readers[0]
-        for reader in self._readers:
-            lattice = Lattice(reader.headers[0].dims, self.device)
-            with naming(reader.path):
-                if out is not None and lattice.dims[3] != first.headers[0].dims[3]:
-                    raise InputError(f"its time extent differs from that of {first.path}, so --out cannot hold both")
+        self.files, self.dims, time_extents = files, dims, set()
+        for file in files:
+            lattice = Lattice(self._reader(file).headers[0].dims, self.device)
+            time_extents.add(lattice.dims[3])
+            with naming(file):
+                if out is not None and len(time_extents) > 1:
+                    raise InputError(f"its time extent differs from that of {files[0]}, so --out cannot hold both")
                 self.device.require(_LEAST_BYTES_PER_SITE * lattice.local_volume, f"a propagator on {lattice}")
+
+    def _reader(self, file: Path) -> GaugeReader:
+        return GaugeReader(file, self.device, self.dims)
 
     def run(self) -> dict[str, Any]:
         seconds = {"load": 0.0, "setup": 0.0, "solve": 0.0}
@@ -60,23 +63,22 @@ class PionJob:
         if predict:
             predict(reset=True)
         with ThreadPoolExecutor(1, "quarkstream-fetch") as disk:
-            fetching = None
-            for done, reader in enumerate(self._readers, 1):
+            reader, fetching = self._reader(self.files[0]), None
+            for done, file in enumerate(self.files, 1):
                 start = time.perf_counter()
                 if fetching:
                     fetching.result()
                 loaded = reader.load()
                 seconds["load"] += time.perf_counter() - start
-                fetching = disk.submit(self._readers[done].fetch) if done < len(self._readers) else None
-                try:
-                    with naming(reader.path):
-                        pion, described = self._measure(loaded, seconds)
-                except ConvergenceError as error:
-                    raise ConvergenceError(f"{reader.path}: {error}") from None
+                if done < len(self.files):
+                    reader = self._reader(self.files[done])
+                    fetching = disk.submit(reader.fetch)
+                with naming(file):
+                    pion, described = self._measure(loaded, seconds)
                 del loaded
                 pions.append(pion)
-                configurations.append({"file": str(reader.path), **described})
-                progress.report("configurations", done / len(self._readers))
+                configurations.append({"file": str(file), **described})
+                progress.report("configurations", done / len(self.files))
         result = {
             "correlators": {"pion": pions},
             "iterations": max(entry["iterations"] for entry in configurations),

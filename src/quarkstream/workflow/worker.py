@@ -87,7 +87,7 @@ class Worker:
                 require_memory(self.job, loaded.U.lattice)
                 record = measure_configuration(self.job, loaded)
         except ConvergenceError as error:
-            return Outcome(task.name, "failed", str(error))
+            return Outcome(task.name, "failed", describe(error, self.folder / task.name))
         seconds = time.perf_counter() - started
         if world().is_root:
             self.store.add(task.name, record | {"configurations/stamp": task.stamp, "configurations/seconds": seconds})

@@ -22,15 +22,15 @@ def command(
     effective: Annotated[bool, typer.Option("--effective", help="Also print the effective masses.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Effective and fitted masses with their errors, as a table and plots."""
+    """Fit masses with their errors, and plot them."""
     ends = re.fullmatch(r"\s*(\d{1,9})\s*[,:-]\s*(\d{1,9})\s*", window or "")
     if window is not None and not ends:
-        raise InputError(f"--window must be two whole numbers FIRST,LAST, not {window!r}")
+        raise InputError(f"--window must be two whole numbers FIRST,LAST, not {window!r:.60}")
     from quarkstream.workflow.analysis import analyse
     from quarkstream.workflow.plots import plot_analysis
     from quarkstream.workflow.statistics import show_value
 
-    folder = plots or results.with_name(f"{results.stem}-plots")
+    folder = plots or results.parent / f"{results.stem}-plots"
     with progress_bars():
         analysis = analyse(results, tag or (), (int(ends[1]), int(ends[2])) if ends else None)
         files = plot_analysis(folder, analysis.fits, f"{results.name}, {analysis.configurations} configurations")

@@ -56,7 +56,7 @@ def command(
 
 
 def _invoke(arguments: list[str]) -> None:
-    from quarkstream.cli import build_app
+    from quarkstream.cli.app import build_app
 
     if build_app()(arguments, prog_name="quarkstream", standalone_mode=False):
         raise QuarkstreamError(f"quarkstream {' '.join(arguments)} failed")

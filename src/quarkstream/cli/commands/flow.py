@@ -20,7 +20,7 @@ def command(
     device: DeviceName = "auto",
     as_json: Json = False,
 ) -> None:
-    """Flow a gauge field, and measure E(t), the topological charge, t0 and w0."""
+    """Flow a gauge field: E(t), topological charge, t0 and w0."""
     from quarkstream.gauge.flow import flow_times, gradient_flow
     from quarkstream.io import load_gauge
 

@@ -1,5 +1,7 @@
 """quarkstream generate"""
 
+import os
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -32,21 +34,16 @@ def command(
     from quarkstream.io.save import write_gauge
     from quarkstream.lattice import Lattice
 
-    lattice, suffix = Lattice(parse_dims(dims), device), FORMATS[format_name(format)].suffixes[0]
+    lattice = Lattice(parse_dims(dims), device)
     try:
         chain = quenched_ensemble(lattice, beta, count, seed, thermalisation, separation, overrelaxation)
     except InputError as error:
         raise InputError(f"--{error}") from None
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out: {out} is a file, not a folder")
-    out.mkdir(parents=True, exist_ok=True)
+    module, suffixes, precisions = FORMATS[format_name(format)]
     digits = max(len(str(count - 1)), 4)
-    files = [out / f"conf_{number:0{digits}}{suffix}" for number in range(count)]
-    for file in files:
-        with naming(file):
-            check_target(file)
-            if file.exists() and not force:
-                raise InputError("the file exists: choose another --out, or replace it with --force")
+    names = [f"conf_{number:0{digits}}{suffixes[0]}" for number in range(count)]
+    _prepare_folder(out, names, module.template(format_name(format), lattice.dims, precisions[0]).nbytes, force)
+    files = [out / name for name in names]
     plaquettes = []
     with progress_bars():
         for file, U in zip(files, chain):
@@ -55,3 +52,22 @@ def command(
     if as_json:
         return print_json({"files": files, "plaquettes": plaquettes, "dims": lattice.dims, "beta": beta, "seed": seed})
     print_table(["file", "plaquette"], ((file, f"{value:.8f}") for file, value in zip(files, plaquettes)))
+
+
+def _prepare_folder(out: Path, names: list[str], bytes_each: int, force: bool) -> None:
+    """Make `out`, unless the files would replace others or fill the disk."""
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not nearest.is_dir():
+        raise InputError(f"--out: {nearest} is a file, not a folder")
+    existing = sorted(set(names).intersection(os.listdir(out))) if out.exists() else []
+    needed, free = (len(names) - len(existing)) * bytes_each, shutil.disk_usage(nearest).free
+    if needed > free:
+        raise InputError(
+            f"--count {len(names)} needs {needed / 1e9:.3g} GB, but {nearest} has {free / 1e9:.3g} GB free"
+        )
+    out.mkdir(parents=True, exist_ok=True)
+    for file in (out / name for name in existing or names[:1]):
+        with naming(file):
+            check_target(file)
+            if existing and not force:
+                raise InputError("the file exists: choose another --out, or replace it with --force")

@@ -27,7 +27,7 @@ def command(
     dims: Dims = None,
     as_json: Json = False,
 ) -> None:
-    """The pion correlator of each gauge file, from a point source at the origin, antiperiodic in time."""
+    """The pion correlator of each gauge file. The source is a point at the origin, and time is antiperiodic."""
     start = time.perf_counter()
     _check_options(kappa, mass, csw, tol, solver)
     from quarkstream.lattice.ranks import world

@@ -5,7 +5,7 @@ from quarkstream.cli.output import print_json
 
 
 def command(as_json: Json = False) -> None:
-    """Compare the simulated machines with published figures and with a real H200, in Markdown tables."""
+    """Check the simulated machines against real ones. It prints published and H200 figures beside predictions."""
     from quarkstream.planning.measured import h200_comparisons
     from quarkstream.planning.tables import all_tables
     from quarkstream.planning.validation import published_rows

@@ -3,6 +3,7 @@
 import os
 from math import ceil
 
+from quarkstream.arguments import whole_number
 from quarkstream.dataflow.gemm.formats import Format
 from quarkstream.dataflow.llm.config import read_model
 from quarkstream.dataflow.llm.model import Model
@@ -91,8 +92,7 @@ def deploy(
 
 
 def _step(on: Deployment, batch: int, new: int, context: int) -> Step:
-    if min(batch, context) < 1:
-        raise InputError(f"the batch and the number of tokens must be positive, not {batch} and {context}")
+    batch, context = whole_number("the batch", batch, 1, 2**63), whole_number("the number of tokens", context, 1)
     _require_fit(on, batch, context)
     return Step(on, ceil(batch / on.replicas), new, context, batch)
 

@@ -20,7 +20,7 @@ def command(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """The machine's parameters, and whether each is published, fitted or assumed."""
+    """The machine's parameters. Each is marked as published, fitted or assumed."""
     machine = machine_of(context)
     if copy:
         if copy.exists():

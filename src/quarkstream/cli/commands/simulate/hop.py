@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from quarkstream.arguments import whole_number
 from quarkstream.cli.commands.simulate._options import Plot, Trace, machine_of
 from quarkstream.cli.commands.simulate._output import report_run
 from quarkstream.cli.options import Json, parse_dims
@@ -27,8 +28,7 @@ def command(
     """One parity of the Wilson hopping term, tiled onto the chip."""
     if precision not in (32, 64):
         raise InputError(f"--precision must be 32 or 64, not {precision}")
-    if not 1 <= columns <= MAX_COLUMNS:
-        raise InputError(f"--columns must be from 1 to {MAX_COLUMNS}, not {columns}")
+    whole_number("--columns", columns, 1, MAX_COLUMNS)
     from quarkstream.devices.simulated.device import SimulatedDevice
     from quarkstream.dirac.hop import apply_hop
     from quarkstream.kernel.ir import F32, F64

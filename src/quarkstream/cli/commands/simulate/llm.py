@@ -27,7 +27,7 @@ def command(
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
-    """A language model's time to the first token and per token, its memory, and the largest batch."""
+    """Serving a language model. It gives the time to the first token and per token, memory and the largest batch."""
     from quarkstream.dataflow.llm import serving
     from quarkstream.dataflow.perfetto import write_parts
     from quarkstream.dataflow.sustained import running_cost

@@ -18,7 +18,7 @@ def command(
     trace: Trace = None,
     as_json: Json = False,
 ) -> None:
-    """Cycles for each request of a stream from one scratchpad to another."""
+    """Cycles for each request of a stream between two scratchpads."""
     from quarkstream.dataflow import probes
 
     machine = machine_of(context)

@@ -26,7 +26,7 @@ def command(
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
-    """Strong or weak scaling of the hop or a Krylov solver, with the best split for each number of chips."""
+    """Strong or weak scaling of the hop or a Krylov solver. Each number of chips gets its best split."""
     from quarkstream.dataflow.perfetto import write_parts
     from quarkstream.dataflow.sustained import running_cost
     from quarkstream.planning.scaling import scaling

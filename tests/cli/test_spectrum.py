@@ -1,12 +1,9 @@
-import json
-
 import h5py
 import numpy as np
 import oracle
 import pytest
 
 import quarkstream as qs
-from quarkstream.cli import main
 
 DIMS = (2, 2, 2, 4)
 KAPPA = ["--kappa", "0.12"]
@@ -30,17 +27,10 @@ def dense_pion(seed):
     return (abs(S) ** 2).reshape(DIMS[3], -1).sum(1)
 
 
-def output_of(arguments, capsys):
-    with pytest.raises(SystemExit) as stop:
-        main(["spectrum", *arguments])
-    assert not stop.value.code
-    return capsys.readouterr().out
-
-
-def test_json_and_hdf5(files, device, capsys):
+def test_json_and_hdf5(files, device, cli):
     arguments = [*files, *KAPPA, "--csw", "1.5", "--device", device, "--out", "pion.h5"]
-    assert f"{dense_pion(1)[2]:.10e}"[:8] in output_of(arguments, capsys)
-    result = json.loads(output_of([*arguments, "--tol", "1e-12", "--json"], capsys))  # over its own earlier output
+    assert f"{dense_pion(1)[2]:.10e}"[:8] in cli("spectrum", *arguments)
+    result = cli("spectrum", *arguments, "--tol", "1e-12", "--json")  # over its own earlier output
     assert np.allclose(result["correlators"]["pion"], [dense_pion(0), dense_pion(1)], rtol=1e-9, atol=0)
     assert result["residual"] <= 1e-12 and result["iterations"] > 0 and result["ranks"] == 1
     seconds = result["seconds"]
@@ -49,14 +39,6 @@ def test_json_and_hdf5(files, device, capsys):
         assert (file.attrs["version"], file.attrs["kappa"], file.attrs["tol"]) == (1, 0.12, 1e-12)
         assert file["correlators/pion"][:].tolist() == result["correlators"]["pion"]
         assert list(file["configurations/file"].asstr("utf-8")) == files
-
-
-def error_of(arguments, capsys):
-    with pytest.raises(SystemExit) as stop:
-        main(["spectrum", *arguments])
-    out, error = capsys.readouterr()
-    assert stop.value.code and not out and error.count("\n") == 1
-    return error
 
 
 @pytest.mark.parametrize(
@@ -77,30 +59,30 @@ def error_of(arguments, capsys):
         (KAPPA, "missing.lime: No such file"),
     ],
 )
-def test_options_are_checked_before_files(options, message, capsys):
-    assert message in error_of(["missing.lime", *options], capsys)
+def test_options_are_checked_before_files(options, message, cli):
+    assert message in cli("spectrum", "missing.lime", *options, fails=True)
 
 
-def test_files_are_checked_before_the_first_solve(files, tmp_path, monkeypatch, capsys):
+def test_files_are_checked_before_the_first_solve(files, tmp_path, monkeypatch, cli):
     monkeypatch.setattr(qs.WilsonClover, "solve", lambda *_, **__: pytest.fail("solved"))
     (tmp_path / "short").write_bytes((tmp_path / files[0]).read_bytes()[:-8])
-    assert "short: the file is truncated" in error_of([*files, "short", *KAPPA], capsys)
+    assert "short: the file is truncated" in cli("spectrum", *files, "short", *KAPPA, fails=True)
     qs.save_gauge("longer", qs.unit_gauge(qs.Lattice((2, 2, 2, 6), "cpu")))
-    assert "longer: its time extent" in error_of([*files, "longer", *KAPPA, "--out", "pion.h5"], capsys)
+    assert "longer: its time extent" in cli("spectrum", *files, "longer", *KAPPA, "--out", "pion.h5", fails=True)
     monkeypatch.setattr(type(qs.get_device("cpu")), "free_bytes", lambda _: 100_000)
-    assert "one.nersc: a propagator on 2x2x2x4 needs" in error_of([*files, *KAPPA, "--device", "cpu"], capsys)
+    assert "one.nersc: a propagator on 2x2x2x4 needs" in cli("spectrum", *files, *KAPPA, "--device", "cpu", fails=True)
 
 
-def test_no_data_is_lost(files, tmp_path, capsys):
+def test_no_data_is_lost(files, tmp_path, cli):
     with h5py.File("other.h5", "w") as file:
         file["precious"] = 1
-    output_of([files[0], *KAPPA, "--out", "pion.h5"], capsys)
+    cli("spectrum", files[0], *KAPPA, "--out", "pion.h5")
     (tmp_path / "corrupt").write_bytes((tmp_path / files[0]).read_bytes()[:-8] + bytes(8))
     (tmp_path / "damaged.h5").write_bytes((tmp_path / "other.h5").read_bytes()[:900])
     (tmp_path / "truncated").write_bytes((tmp_path / files[0]).read_bytes()[:2000])
     (tmp_path / "notes.txt").write_text("precious")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for out in (*files, "other.h5", "damaged.h5", "truncated", "notes.txt"):
-        assert "would overwrite" in error_of([files[0], *KAPPA, "--out", out], capsys)
-    assert "corrupt: " in error_of([files[0], "corrupt", *KAPPA, "--out", "pion.h5"], capsys)
+        assert "would overwrite" in cli("spectrum", files[0], *KAPPA, "--out", out, fails=True)
+    assert "corrupt: " in cli("spectrum", files[0], "corrupt", *KAPPA, "--out", "pion.h5", fails=True)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
