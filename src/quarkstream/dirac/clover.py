@@ -49,18 +49,19 @@ class SiteMatrix(NamedTuple):
 
 
 @Kernel
-def _clover(x: Site, out: Any, U: Any, spatial: Any, temporal: Any) -> None:
-    term = sum(
-        np.kron(GAMMA[mu] @ GAMMA[nu], field_strength(U, x, mu, nu) * (-0.5 * (temporal if nu == 3 else spatial)))
-        for mu, nu in PLANES
-    )
-    out[x] = [pack_hermitian(term[:6, :6]), pack_hermitian(term[6:, 6:])]  # type: ignore[index]
+def _add_plane(x: Site, out: Any, U: Any, factor: Any, mu: int, nu: int) -> None:
+    term = np.kron(GAMMA[mu] @ GAMMA[nu], field_strength(U, x, mu, nu) * factor)
+    out[x] = out[x] + np.array([pack_hermitian(term[:6, :6]), pack_hermitian(term[6:, 6:])], object)
 
 
 def clover_blocks(U: GaugeField, spatial: float, temporal: float) -> Field:
     """-1/2 sum over planes of c gamma_mu gamma_nu F_mu_nu, in double precision."""
-    blocks = Field.empty(U.lattice, HERMITIAN_BLOCKS, F64)
-    _clover(blocks, U, float(spatial), float(temporal))
+    blocks = Field.zeros(U.lattice, HERMITIAN_BLOCKS, F64)
+    # One kernel for all planes would take ten times as long to compile as these do side by side.
+    with U.device.record() as add_planes:
+        for mu, nu in PLANES:
+            _add_plane(blocks, U, -0.5 * float(temporal if nu == 3 else spatial), mu, nu)
+    add_planes()
     return blocks
 
 

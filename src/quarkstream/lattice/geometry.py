@@ -148,7 +148,13 @@ class Lattice:
     def neighbours(self, displacement: Displacement) -> Any:
         """These wrap around this rank's box. The halos replace what is read where that is wrong."""
         if displacement not in self._tables:
-            shifted = self.device.xp.roll(self.storage_index, [-d for d in displacement[::-1]], (0, 1, 2, 3))
+            # Unlike roll, this is one CuPy kernel for all directions, and each costs a first run 0.15 s.
+            shifted, stride = self.storage_index, 1
+            for extent, distance in zip(self.local_dims, displacement):
+                if distance:
+                    ahead = self.device.asarray((np.arange(extent, dtype=np.int64) + distance) % extent)
+                    shifted = shifted.reshape(-1, extent, stride).take(ahead, axis=1)
+                stride *= extent
             self._tables[displacement] = shifted.ravel().take(self.natural_index.data)
         return self._tables[displacement]
 
