@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from quarkstream.devices.cpu.builder import SCALAR, Builder, chunk_function, shared_chunks
+from quarkstream.devices.cpu.builder import SCALAR, Builder
+from quarkstream.devices.cpu.chunks import chunk_module
 from quarkstream.kernel.ir import F32, Type
 
 
@@ -43,7 +44,7 @@ def print_pack(lanes: int, kind: Type) -> str:
                 entries = entries if kind is F32 else value(f"fptrunc <{lanes} x float> {entries} to {stored}")
                 at = _linear(builder, (_linear(builder, (first, width), (k, 1)), 2), (str(part), 1))
                 builder.do(f"store {stored} {entries}, ptr {builder.offset(stored, '%packed', at)}, align 2")
-    return chunk_function(builder, ["%packed", "%source"], lanes) + shared_chunks(2)
+    return chunk_module(builder, ["%packed", "%source"], lanes)
 
 
 def print_block_product(
@@ -108,4 +109,4 @@ def print_block_product(
         first = linear((block, 2 * rows * columns), (tile, 2 * lanes * columns), (column, 2))
         write(sums, first, value(f"sub i64 {rows}, {linear((tile, lanes))}"))
     pointers = ["%matrices", "%index", "%x", "%out", "%addend"]
-    return chunk_function(builder, pointers, lanes) + shared_chunks(len(pointers))
+    return chunk_module(builder, pointers, lanes)

@@ -1,6 +1,6 @@
 """A small writer of LLVM IR text: values, blocks, counted loops and stack space."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -87,6 +87,25 @@ class Builder:
         self.block = after
 
     @contextmanager
+    def forever(self) -> Iterator[Callable[[str], None]]:
+        """An endless loop. It yields a function that leaves the loop if its condition holds."""
+        top, after = self._name("loop"), self._name("after")
+
+        def leave(condition: str) -> None:
+            self.block = self._name("stay")
+            self._lines += [f"br i1 {condition}, label %{after}, label %{self.block}", f"{self.block}:"]
+
+        self._enter(top)
+        yield leave
+        self._lines += [f"br label %{top}", f"{after}:"]
+        self.block = after
+
+    def finish(self) -> None:
+        """Return from the function."""
+        self.block = self._name("unreached")
+        self._lines += ["ret void", f"{self.block}:"]
+
+    @contextmanager
     def when(self, condition: str) -> Iterator[None]:
         inside, after = self._name("then"), self._name("after")
         self._lines += [f"br i1 {condition}, label %{inside}, label %{after}", f"{inside}:"]
@@ -98,37 +117,3 @@ class Builder:
         body = "\n".join([*self._stack, *self._lines])
         declarations = "".join(sorted(self._declarations))
         return f"{declarations}define {header} nounwind {attributes} {{\nentry:\n{body}\nret void\n}}\n"
-
-
-def shared_chunks(pointers: int, partial_sums: int = 0) -> str:
-    """`void run(i64* arguments, i64* next_chunk)`: every thread calls it, and calls @chunk until no work is left.
-
-    The arguments are start, stop, chunk size, the chunks' partial sums, `pointers` pointers, and any numbers. After
-    `next_chunk` stands how many chunks a thread takes at a time.
-    """
-    builder = Builder()
-    kinds = ["i64"] * 3 + ["ptr"] * (1 + pointers)
-    start, stop, size, partials, *arrays = (
-        builder.value(f"load {kind}, ptr {builder.offset('i64', '%arguments', index)}")
-        for index, kind in enumerate(kinds)
-    )
-    numbers = builder.offset("i64", "%arguments", len(kinds))
-    run = builder.value(f"load i64, ptr {builder.offset('i64', '%next_chunk', 1)}")
-    with builder.loop(0, 1, 0):
-        taken = builder.value(f"atomicrmw add ptr %next_chunk, i64 {run} monotonic")
-        with builder.loop(taken, builder.value(f"add i64 {taken}, {run}")) as index:
-            first = builder.value(f"add i64 {start}, {builder.value(f'mul i64 {index}, {size}')}")
-            builder.do(f"br i1 {builder.value(f'icmp slt i64 {first}, {stop}')}, label %work, label %done")
-            builder.do("done:\nret void\nwork:")
-            last = builder.least(builder.value(f"add i64 {first}, {size}"), stop)
-            sums = builder.offset(f"[{partial_sums} x double]", partials, index)
-            rest = "".join(f", ptr {pointer}" for pointer in arrays)
-            builder.do(f"call void @chunk(i64 {first}, i64 {last}, ptr {sums}, ptr {numbers}{rest})")
-    return builder.function("void @run(ptr %arguments, ptr %next_chunk)")
-
-
-def chunk_function(builder: Builder, pointers: list[str], width: int) -> str:
-    """What `builder` has written, as the @chunk of `shared_chunks`. It works from %start to %stop."""
-    parameters = "".join(f", ptr noalias {pointer}" for pointer in ["%sums", "%numbers", *pointers])
-    header = f"internal void @chunk(i64 %start, i64 %stop{parameters})"
-    return builder.function(header, f'"min-legal-vector-width"="{64 * width}"')

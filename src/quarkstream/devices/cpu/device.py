@@ -1,12 +1,11 @@
 """The CPU as a device."""
 
-import ctypes
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import cache
+from itertools import groupby
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,10 +13,12 @@ from quarkstream.arguments import whole_number
 from quarkstream.devices.blocks import BlockMatrices
 from quarkstream.devices.buffer import Buffer, Sites
 from quarkstream.devices.cpu.blocks import print_block_product, print_pack
+from quarkstream.devices.cpu.chunks import print_totals
 from quarkstream.devices.cpu.jit import NativeFunction, host_target
 from quarkstream.devices.cpu.limits import available_memory
 from quarkstream.devices.cpu.pool import SMALLEST, Pool
 from quarkstream.devices.cpu.printer import print_llvm
+from quarkstream.devices.cpu.team import Launch, Launches, Team
 from quarkstream.devices.device import Device, Step
 from quarkstream.devices.traces import printed
 from quarkstream.kernel.ir import F16, F32, F64, Type
@@ -26,7 +27,6 @@ from quarkstream.kernel.trace import Trace
 from quarkstream.launcher import share_of_cores
 
 _CHUNK_WORK = 2_000_000  # flops plus bytes. Chunks, and so sums, do not depend on the number of threads.
-_RUNS_PER_THREAD = 16  # Long runs of chunks keep neighbours in one core's cache; many keep all threads busy.
 _CACHED_BYTES = 2**22
 
 
@@ -51,6 +51,12 @@ def _streamed(trace: Trace, sites: Sites, buffers: Sequence[Buffer], width: int)
     )
 
 
+def _over_chunks(function: NativeFunction, words: np.ndarray, alive: object) -> Launch:
+    """`words` are the arguments of `chunk_module`."""
+    start, stop, size = words[:3].tolist()
+    return Launch(function, words, -((start - stop) // size), alive)
+
+
 class CpuDevice(Device):
     name = "cpu"
     blocking = ((16, 8, 8, 1 << 20),)
@@ -61,7 +67,7 @@ class CpuDevice(Device):
         self.registers = self.target.registers
         self.fastest = F16 if self.target.converts_halves else F32
         self.threads = threads or default_threads()
-        self._workers = ThreadPoolExecutor(max(self.threads - 1, 1), "quarkstream")
+        self._team = Team(self.threads, self.target)
         self._memory = Pool()
         self._compiled = cache(self._compile)
         self._native = cache(lambda printer, *constants: NativeFunction(printer(*constants), self.target))
@@ -100,26 +106,14 @@ class CpuDevice(Device):
     def _compile(self, trace: Trace, width: int, streamed: frozenset[int]) -> NativeFunction:
         return NativeFunction(printed(print_llvm, trace, width, self.registers, streamed), self.target)
 
-    def in_parallel(self, work: Callable[[], None], pieces: int) -> None:
-        """Call `work` on up to `pieces` threads. It must share out the pieces itself."""
-        helpers = [self._workers.submit(work) for _ in range(min(self.threads, pieces) - 1)]
-        try:
-            work()
-        finally:
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
-
-    def _launcher(self, function: NativeFunction, words: np.ndarray, alive: object) -> Step:
-        """`words` are the arguments of `shared_chunks`."""
-        arguments, chunks = self.pointer(words), -(-int(words[1] - words[0]) // int(words[2]))
-        run = max(chunks // (_RUNS_PER_THREAD * self.threads), 1)
-
-        def step(_alive: object = (words, alive)) -> None:
-            next_chunk = (ctypes.c_int64 * 2)(0, run)
-            self.in_parallel(lambda: function.call(arguments, next_chunk), chunks)
-
-        return step
+    def fuse(self, steps: Sequence[Step]) -> Step:
+        fused: list[Step] = []
+        for is_compiled, group in groupby(steps, lambda step: isinstance(step, Launches)):
+            if is_compiled:
+                fused.append(Launches(self._team, [one for step in group for one in cast(Launches, step).launches]))
+            else:
+                fused += group
+        return super().fuse(fused)
 
     def bind(self, trace: Trace, sites: Sites, buffers: Sequence[Buffer], numbers: Sequence[float]) -> Step:
         chunk = max(_CHUNK_WORK // (trace.flops + trace.bytes + 1) // 128, 1) * 128
@@ -130,27 +124,23 @@ class CpuDevice(Device):
         words = np.concatenate([words, np.array(numbers, np.float64).view(np.int64)])
         width = min([sites.lanes, *(storage.layout.tile for storage in trace.storages if storage.layout.tile > 1)])
         function = self._compiled(trace, width, _streamed(trace, sites, buffers, width))
-        run = self._launcher(function, words, (buffers, tables))
-        totals = [buffers[slot].data.reshape(trace.columns, -1)[:, part] for slot, part in (s.attr for s in trace.sums)]
-
-        def finish() -> None:
-            for total, value in zip(totals, partials.sum(0)):
-                total[:] = value
-
-        return self.fuse([run, finish]) if totals else run
+        launches = [_over_chunks(function, words, (buffers, tables, partials))]
+        if trace.sums:
+            totals = [
+                buffers[slot].data.reshape(trace.columns, -1)[:, part] for slot, part in (s.attr for s in trace.sums)
+            ]
+            targets = [self.pointer(total) + total.strides[0] * np.arange(trace.columns) for total in totals]
+            words = np.concatenate([[self.pointer(partials), len(partials), len(totals) * trace.columns], *targets])
+            launches.append(Launch(self._native(print_totals), words, 1, None))
+        return Launches(self._team, launches)
 
     def pack_blocks(self, matrices: np.ndarray, conjugate: bool) -> np.ndarray:
         blocks, terms, rows, width = matrices.shape
         packed = self.empty(blocks * -(-rows // self.lanes) * terms * width * 2 * self.lanes, self.fastest.dtype)
-        words = [
-            0,
-            blocks,
-            max(_CHUNK_WORK // (40 * terms * rows * width), 1),
-            0,
-            *map(self.pointer, (packed, matrices)),
-        ]
+        chunk = max(_CHUNK_WORK // (40 * terms * rows * width), 1)
         sizes = [terms, rows, width, *(stride // 4 for stride in matrices.strides), conjugate << 31]
-        self._launcher(self._native(print_pack, self.lanes, self.fastest), np.array(words + sizes), ())()
+        words = np.array([0, blocks, chunk, 0, self.pointer(packed), self.pointer(matrices), *sizes])
+        Launches(self._team, [_over_chunks(self._native(print_pack, self.lanes, self.fastest), words, None)])()
         return packed
 
     def bind_block_product(self, matrices: BlockMatrices, out: Buffer, x: Buffer, addend: Buffer | None) -> Step:
@@ -159,4 +149,5 @@ class CpuDevice(Device):
         function = self._native(print_block_product, self.lanes, *sizes, *types, addend is not None)
         chunk = max(_CHUNK_WORK // (8 * prod(sizes)), 1)
         arrays = (matrices.packed, matrices.index, x.data, out.data, (addend or out).data)
-        return self._launcher(function, np.array([0, matrices.blocks, chunk, 0, *map(self.pointer, arrays)]), arrays)
+        words = np.array([0, matrices.blocks, chunk, 0, *map(self.pointer, arrays)])
+        return Launches(self._team, [_over_chunks(function, words, arrays)])

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from quarkstream.devices.cache import cached
 
@@ -71,7 +72,7 @@ def object_code(source: str, target: Target) -> bytes:
 
 
 class NativeFunction:
-    """A compiled `void run(ptr, ptr)`. Calls release the GIL."""
+    """The compiled function `run` of a module."""
 
     def __init__(self, source: str, target: Target) -> None:
         with _lock:
@@ -79,5 +80,9 @@ class NativeFunction:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
-            address = self._engine.get_function_address("run")
-        self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
+            self.address = self._engine.get_function_address("run")
+        self._call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
+
+    def __call__(self, first: np.ndarray, second: np.ndarray) -> None:
+        """For a function of two pointers. This releases the GIL."""
+        self._call(first.ctypes.data, second.ctypes.data)

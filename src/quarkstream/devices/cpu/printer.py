@@ -2,7 +2,8 @@
 
 from quarkstream.devices.cpu.addresses import Addresses
 from quarkstream.devices.cpu.arithmetic import ArithmeticPrinter
-from quarkstream.devices.cpu.builder import Builder, chunk_function, shared_chunks
+from quarkstream.devices.cpu.builder import Builder
+from quarkstream.devices.cpu.chunks import chunk_module
 from quarkstream.devices.cpu.memory import MemoryPrinter
 from quarkstream.devices.cpu.registers import Move, fit_registers, store_early
 from quarkstream.kernel.ir import F64, U32, Node
@@ -44,7 +45,7 @@ class _Printer:
                 builder.do(f"store double {total}, ptr {builder.offset('double', '%sums', index)}")
         pointers = [f"%array{slot}" for slot in range(len(trace.storages))]
         pointers += [f"%table{index}" for index in range(len(trace.displacements))]
-        return chunk_function(builder, pointers, self.width) + shared_chunks(len(pointers), self.sums)
+        return chunk_module(builder, pointers, self.width, self.sums)
 
     def _columns(self, site: str) -> None:
         """What all columns share is computed once, and waits on the stack."""

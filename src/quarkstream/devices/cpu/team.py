@@ -1,0 +1,89 @@
+"""Runs compiled kernels on a team of threads. A list of launches takes one call, as a CUDA graph does on a GPU."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from quarkstream.devices.cpu.jit import NativeFunction, Target
+from quarkstream.devices.cpu.scheduler import BOARD_WORDS, print_helper, print_leader
+
+_RUNS_PER_THREAD = 16  # Long runs of chunks keep neighbours in one core's cache; many keep all threads busy.
+_CHUNKS_PER_THREAD = 2048  # in one call: a tenth of a second, after which Python can notice Ctrl-C
+
+
+class Launch(NamedTuple):
+    """`function(arguments, chunk)` for each of `chunks`. `alive` is whatever the arguments point to."""
+
+    function: NativeFunction
+    arguments: np.ndarray
+    chunks: int
+    alive: object
+
+
+class _Helpers:
+    """The threads of one process. They poll for work, and go to sleep when none has come for a while."""
+
+    def __init__(self, threads: int) -> None:
+        self.lock, self.board = threading.Lock(), np.zeros(BOARD_WORDS, np.int64)
+        self._executor = ThreadPoolExecutor(max(threads - 1, 1), "quarkstream")
+        self._awake: list[Future[None]] = []
+
+    def wake(self, count: int, loop: NativeFunction) -> None:
+        self._awake = [future for future in self._awake if not future.done()]
+        self._awake += [self._executor.submit(loop, self.board, self.board) for _ in range(count - len(self._awake))]
+
+
+class Team:
+    """The calling thread leads. Several callers take turns."""
+
+    def __init__(self, threads: int, target: Target) -> None:
+        self.threads, self._target = threads, target
+        self._helpers: dict[int, _Helpers] = {}  # by process, as a forked one inherits no threads
+
+    @cached_property
+    def _loops(self) -> list[NativeFunction]:
+        return [NativeFunction(source, self._target) for source in (print_leader(), print_helper())]
+
+    def run(self, table: np.ndarray, helper_count: int) -> None:
+        """`table` has the rows that `print_leader` reads."""
+        (leader, helper), process = self._loops, os.getpid()
+        helpers = self._helpers.get(process) or self._helpers.setdefault(process, _Helpers(self.threads))
+        if helper_count == 0:  # alone, it need not wait its turn
+            leader(np.zeros(BOARD_WORDS, np.int64), table)
+            return
+        with helpers.lock:
+            helpers.wake(helper_count, helper)
+            leader(helpers.board, table)
+
+
+class Launches:
+    """A step: launches that run one after another."""
+
+    def __init__(self, team: Team, launches: Sequence[Launch]) -> None:
+        self.team, self.launches = team, launches
+        self._helpers = min(team.threads, max(launch.chunks for launch in launches)) - 1
+        self._tables = [np.array([*rows, [0] * len(rows[0])], np.int64) for rows in self._calls()]
+
+    def _calls(self) -> Iterator[list[list[int]]]:
+        rows: list[list[int]] = []
+        most, held = _CHUNKS_PER_THREAD * self.team.threads, 0
+        for function, arguments, chunks, _ in self.launches:
+            for first in range(0, chunks, most):
+                count = min(chunks - first, most)
+                if held + count > most:
+                    yield rows
+                    rows, held = [], 0
+                run = max(count // (_RUNS_PER_THREAD * self.team.threads), 1)
+                rows.append([function.address, arguments.ctypes.data, first, first + count, run])
+                held += count
+        if rows:
+            yield rows
+
+    def __call__(self) -> None:
+        for table in self._tables:
+            self.team.run(table, self._helpers)

@@ -1,0 +1,64 @@
+"""The CPU's threads do every chunk once, in order of launches, whoever calls them."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import quarkstream as qs
+from quarkstream.devices.cpu import team
+from quarkstream.devices.cpu.device import CpuDevice
+
+SHAPE = (16, 8, 8, 8, 72)
+
+
+@qs.Kernel
+def advance(x, out, field, total):
+    out[x] = field[x.step(3)] + 1
+    total.accumulate(out[x][0])
+
+
+def check_many_launches(device, pause=0.0):
+    start = np.random.default_rng(0).integers(100, size=SHAPE).astype(float)
+    a, total = qs.Field.from_numpy(start, device), qs.Scalars(device)
+    b = a.like()
+    with device.record() as program:
+        for _ in range(5):
+            advance(b, a, total)
+            advance(a, b, total)
+    for _ in range(5):
+        program()
+        time.sleep(pause)
+    assert np.array_equal(a.to_numpy(), np.roll(start, -50, 0) + 50)
+    assert total.get()[0] == (start[..., 0] + 50).sum()
+
+
+@pytest.mark.parametrize("pause", [0, 0.01])
+@pytest.mark.parametrize("threads", [1, 2, 9])
+def test_helpers_awake_or_asleep(threads, pause):
+    check_many_launches(CpuDevice(threads), pause)
+
+
+def test_a_launch_that_is_cut_into_calls(monkeypatch):
+    monkeypatch.setattr(team, "_CHUNKS_PER_THREAD", 1)
+    check_many_launches(CpuDevice(2))
+
+
+def test_several_callers():
+    with ThreadPoolExecutor(4) as callers:
+        list(callers.map(check_many_launches, [CpuDevice(3)] * 4))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process():
+    device = CpuDevice(3)
+    check_many_launches(device)
+    if not (child := os.fork()):
+        try:
+            check_many_launches(device)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
