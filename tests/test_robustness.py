@@ -28,7 +28,7 @@ def test_kernel_cache_survives_races_damage_and_being_unwritable(tmp_path):
     racing = [start("-c", NORM, cache=cache) for _ in range(3)]
     assert [process.communicate() for process in racing] == [("144.0\n", "")] * 3
     stored = {path: path.read_bytes() for path in cache.rglob("*") if path.is_file()}
-    assert len(stored) == 6  # a trace, its source and its machine code, for two kernels
+    assert len(stored) == 9  # a trace, source and machine code for two kernels, and three loops of the team
     for i, (path, code) in enumerate(stored.items()):
         path.write_bytes(code[:-9] if i % 2 else code[:99] + code[:98:-1])
     assert start("-c", NORM, cache=cache).communicate() == ("144.0\n", "")
