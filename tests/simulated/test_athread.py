@@ -40,7 +40,7 @@ def check(folder, kernel, *arguments, tolerance):
     subprocess.run(["./kernel", *map(repr, numbers)], cwd=folder, check=True, timeout=300)
     arrays = [(buffer.data, buffer.first_address) for buffer in buffers]
     interpret(trace, np.arange(sites.start, sites.start + sites.count), sites.neighbours, arrays, numbers)
-    for slot in trace.written | {node.attr[0] for node in trace.sums}:
+    for slot in trace.written | set(trace.summed):
         expected = buffers[slot].data
         result = np.fromfile(folder / f"result{slot}.bin", expected.dtype)
         assert np.abs(result - expected).max() < tolerance * np.abs(expected).max()

@@ -74,10 +74,6 @@ def _add(x: Site, totals: Any, parts: Any) -> None:
         total[x] = total[x] + part[x]
 
 
-def _summed(trace: Trace) -> list[int]:
-    return sorted({node.attr[0] for node in trace.sums})
-
-
 class SharedSites(Sites):
     """This rank's part of sites that the ranks of `lattice` share. Kernels' sums run over all parts."""
 
@@ -88,7 +84,7 @@ class SharedSites(Sites):
     def launch(self, trace: Trace, buffers: Sequence[Buffer], numbers: Sequence[float]) -> None:
         self._launch_part(trace, buffers, numbers)
         if trace.sums and self.lattice.split.cut:
-            self.device.submit(self.lattice.halos.transport.total([buffers[slot].data for slot in _summed(trace)]))
+            self.device.submit(self.lattice.halos.transport.total([buffers[slot].data for slot in trace.summed]))
 
     def _launch_part(self, trace: Trace, buffers: Sequence[Buffer], numbers: Sequence[float]) -> None:
         super().launch(trace, buffers, numbers)
@@ -107,7 +103,7 @@ class Halos:
 
     def launch(self, sites: LatticeSites, trace: Trace, buffers: Sequence[Buffer], numbers: Sequence[float]) -> None:
         """Launch a kernel that reads other ranks' sites. Its sums are still this rank's own."""
-        lattice, parity, summed = self.lattice, sites.parity, _summed(trace)
+        lattice, parity, summed = self.lattice, sites.parity, trace.summed
         variants = _variants(trace, lattice.split.cut, sites.tile, parity is not None)
         # Sums of the first launch would overwrite what a second one still has to read.
         rereads = any(access.slot in summed for access in trace.loads)

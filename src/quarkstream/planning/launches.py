@@ -92,19 +92,16 @@ def _method(work: str, D: WilsonClover, precision: Type, columns: int) -> Method
 
 
 def _launch(trace: Trace, times: float, coverage: float) -> Launch:
-    def per_site(node: Any) -> int:
-        return trace.columns if node.by_column else 1
-
     slots: Counter[Type] = Counter()
     for node in trace.nodes:
-        slots[node.type] += 2 * bool(node.flops) * per_site(node)
+        slots[node.type] += 2 * bool(node.flops) * trace.times(node)
     dtype = next((name for name, kind in PRECISIONS.items() if kind is slots.most_common(1)[0][0]), "fp32")
     stores = [node for node in trace.nodes if node.op == "store" and trace.storages[node.attr[0]].per_site]
     loads = (node for access, nodes in trace.loads.items() if access.site.op == "neighbour" for node in nodes)
-    neighbours = sum({node.attr: node.type.bytes * per_site(node) for node in loads}.values())
+    neighbours = sum({node.attr: node.type.bytes * trace.times(node) for node in loads}.values())
     # The same cut that a run under MPI sends. All eight directions are alike.
     parcels = Stencil(trace, lambda displacement: displacement[0] > 0).parcels if trace.displacements else []
-    written, halo = sum(node.type.bytes * per_site(node) for node in stores), UNIT * sum(p.units for p in parcels)
+    written, halo = sum(node.type.bytes * trace.times(node) for node in stores), UNIT * sum(p.units for p in parcels)
     return Launch(
         trace,
         times,

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from quarkstream.dataflow.chip import Chip
-from quarkstream.kernel.ir import F16, F32, F64, Node, widest
+from quarkstream.kernel.ir import F16, F32, F64, widest
 from quarkstream.kernel.storage import Layout, Storage
 from quarkstream.kernel.trace import Displacement, Trace
 
@@ -52,17 +52,9 @@ def _is_planar(storage: Storage) -> bool:
     return storage.columns == layout.tile == layout.tile_stride == 1 and layout.offsets == planes
 
 
-def _site_dependent(trace: Trace) -> list[Node]:
-    found: dict[Node, None] = {}
-    for node in trace.nodes:
-        if node.op in ("site", "neighbour") or any(arg in found for arg in node.args):
-            found[node] = None
-    return list(found)
-
-
 def _dtype(trace: Trace) -> str:
     """Coefficients that all sites share do not count: the host rounds them."""
-    return _DTYPES[widest([node.type for node in _site_dependent(trace) if node.type.is_float] or [F32])]
+    return _DTYPES[widest([node.type for node in trace.by_site if node.type.is_float] or [F32])]
 
 
 def _lookups(trace: Trace) -> set[int]:
@@ -130,7 +122,7 @@ def tiled(trace: Trace) -> TiledKernel:
         Trace(trace.name, trace.nodes, tuple(storages), trace.columns),
         tuple(operands),
         tuple(sorted(lookups)),
-        tuple(sorted({node.attr[0] for node in trace.sums})),
+        tuple(trace.summed),
         _dtype(trace),
-        sum(trace.columns if node.by_column else 1 for node in _site_dependent(trace) if node.flops),
+        sum(trace.times(node) for node in trace.by_site if node.flops),
     )
