@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import quarkstream as qs
 from quarkstream.workflow import ensemble
-from quarkstream.workflow.job import read_job
+from quarkstream.workflow.job_file import read_job
 
 JOB = """configurations = ["données/conf.*"]
 dims = [4, 4, 4, 8]
@@ -28,12 +28,19 @@ kappa = 0.135
 [smearing.gauss]
 width = 2
 steps = 5
+momentum = [-0.4, 0, 0]
 [sources.first]
 positions = [0, 1, 2, 3]
 smearing = "gauss"
 [measure]
 hadrons = ["pion", "gt g5:g5", "nucleon"]
 momenta = [[0, 0, 0], [1, 0, -1]]
+[three_point.charge]
+hadron = "a0"
+quark = "light"
+source = "first"
+separations = [3, 4]
+currents = "gt"
 """
 fuzz = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 

@@ -1,56 +1,37 @@
-"""The job file: what to measure, on which configurations. docs/jobs.md describes every key."""
+"""A job: what to measure, on which configurations. docs/jobs.md describes every key."""
 
 import json
-import tomllib
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from quarkstream.arguments import LEAST_TOL, SolverName
 from quarkstream.dirac.wilson import bare_mass
-from quarkstream.errors import InputError, naming
+from quarkstream.errors import InputError
 from quarkstream.gauge.directions import parse_directions
 from quarkstream.gauge.flow import flow_times
 from quarkstream.lattice.geometry import check_dims
 from quarkstream.measure import gamma_matrix
-from quarkstream.workflow.schema import Between, parse_document, unknown
+from quarkstream.workflow.hadrons import NUCLEONS, gamma_pairs
+from quarkstream.workflow.schema import Between, unknown
 
 VERSION = 1
-MAX_BYTES = 1 << 24
-# The gamma matrices whose correlators are averaged.
-MESONS = {
-    "pion": ("g5",),
-    "rho": ("gx", "gy", "gz"),
-    "a0": ("1",),
-    "a1": ("gx g5", "gy g5", "gz g5"),
-    "b1": ("gy gz", "gz gx", "gx gy"),
-}
-NUCLEONS = {"nucleon": "positive", "nucleon_minus": "negative"}
-
 Steps = Annotated[int, Between(0, 100_000)]
 Size = Annotated[float, Between(0, 1000)]
 Positive = Annotated[float, Between(1e-6, 1000)]
 Coordinate = Annotated[int, Between(0, 2**20)]
 Wave = Annotated[int, Between(-1000, 1000)]
-
-
-def gamma_pairs(meson: str) -> list[tuple[str, str]]:
-    """The sink and source matrices of a named meson, of "gamma", or of "sink:source"."""
-    if meson in MESONS:
-        return [(gamma, gamma) for gamma in MESONS[meson]]
-    sink, colon, source = meson.partition(":")
-    pair = (sink, source if colon else sink)
-    try:
-        for gamma in pair:
-            gamma_matrix(gamma)
-    except InputError:
-        unknown(f"hadron {meson!r}", meson, [*MESONS, *NUCLEONS, "g5", "gtg5:g5"])
-    return [pair]
+Boost = Annotated[float, Between(-1000, 1000)]
 
 
 def _distinct(name: str, items: tuple[Any, ...]) -> None:
     if not items or len(set(items)) < len(items):
         raise InputError(f"{name} must list at least one, and none twice")
+
+
+def _defined(what: str, name: str, table: str, known: Collection[str]) -> None:
+    if name not in known:
+        unknown(f"{what} {name!r} in [{table}]", name, known)
 
 
 @dataclass(frozen=True)
@@ -112,6 +93,7 @@ class Smearing:
     width: Size
     steps: Steps
     links: SpatialLinkSmearing | None = None
+    momentum: tuple[Boost, Boost, Boost] | None = None
 
 
 @dataclass(frozen=True)
@@ -141,6 +123,31 @@ class Measure:
 
 
 @dataclass(frozen=True)
+class ThreePoint:
+    hadron: str
+    quark: str
+    separations: tuple[Coordinate, ...]
+    currents: tuple[str, ...]
+    source: str = "point"
+    sink: str = "point"
+    sink_momentum: tuple[Wave, Wave, Wave] = (0, 0, 0)
+    momenta: tuple[tuple[Wave, Wave, Wave], ...] = ((0, 0, 0),)
+    projector: Literal["positive", "negative", "polarised"] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("separations", "currents", "momenta"):
+            _distinct(name, getattr(self, name))
+        for current in self.currents:
+            gamma_matrix(current)
+        if self.hadron in NUCLEONS:
+            return
+        if len(pairs := gamma_pairs(self.hadron)) > 1:
+            raise InputError(f"{self.hadron} is a mean over polarisations: name one, such as {pairs[0][0]!r}")
+        if self.projector:
+            raise InputError("only a nucleon has a projector")
+
+
+@dataclass(frozen=True)
 class Flow:
     step: Positive
     until: Positive
@@ -153,6 +160,8 @@ class Flow:
 
 @dataclass(frozen=True)
 class Job:
+    """A key that is added to the format defaults to None, so that results stored without it still match."""
+
     configurations: tuple[str, ...]
     version: int = VERSION
     output: str | None = None
@@ -168,6 +177,7 @@ class Job:
     smearing: dict[str, Smearing] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=lambda: {"point": Source()})
     measure: Measure = Measure()
+    three_point: dict[str, ThreePoint] | None = None
 
     def __post_init__(self) -> None:
         if not (self.configurations and self.device and self.sources):
@@ -181,12 +191,25 @@ class Job:
             raise InputError("there is nothing to measure: add a table such as [quarks.light], with kappa or mass")
         if "point" in self.smearing:
             raise InputError("[smearing.point]: that name stands for no smearing")
+        self._check_references()
+
+    def _check_references(self) -> None:
+        smearings = ["point", *self.smearing]
         for name, source in self.sources.items():
             for used in (source.smearing, *source.sinks):
-                if used not in ("point", *self.smearing):
-                    unknown(f"smearing {used!r} in [sources.{name}]", used, ["point", *self.smearing])
-            if source.kind == "noise" and NUCLEONS.keys() & self.measure.hadrons:
+                _defined("smearing", used, f"sources.{name}", smearings)
+            if source.kind == "noise" and NUCLEONS.keys() & self.hadrons_from(name):
                 raise InputError(f"[sources.{name}]: Z4 noise gives mesons only, so measure nucleons in another job")
+        for name, wanted in (self.three_point or {}).items():
+            _defined("quark", wanted.quark, f"three_point.{name}", self.quarks)
+            _defined("source", wanted.source, f"three_point.{name}", self.sources)
+            _defined("smearing", wanted.sink, f"three_point.{name}", smearings)
+
+    def three_points_from(self, source: str) -> dict[str, ThreePoint]:
+        return {name: wanted for name, wanted in (self.three_point or {}).items() if wanted.source == source}
+
+    def hadrons_from(self, source: str) -> set[str]:
+        return {*self.measure.hadrons, *(wanted.hadron for wanted in self.three_points_from(source).values())}
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -194,22 +217,3 @@ class Job:
         plain = asdict(self) | {"solver": {"tol": self.solver.tol}}
         how = ("configurations", "version", "output", "dims", "device", "parallel")
         return dict(json.loads(json.dumps({key: value for key, value in plain.items() if key not in how})))
-
-
-def read_job(path: Path) -> Job:
-    with naming(path):
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError("the file is too large to be a job file")
-        try:
-            document = tomllib.loads(content.decode("utf-8-sig"))
-        except UnicodeDecodeError:
-            raise InputError("a job file is TOML text in UTF-8: save it with that encoding") from None
-        except (ValueError, RecursionError) as error:
-            hint = ". Write the folders of a path with /" * (b"\\" in content)
-            raise InputError(f"the file is not valid TOML: {error}{hint}") from None
-        if document.get("version", VERSION) != VERSION:
-            raise InputError(f"version is {document['version']!r:.20}, but this quarkstream reads version {VERSION}")
-        job: Job = parse_document(Job, document)
-        return job

@@ -17,7 +17,8 @@ from quarkstream.errors import DeviceError, InputError, naming
 from quarkstream.io.formats import read_headers
 from quarkstream.lattice.ranks import alone, world
 from quarkstream.workflow import ensemble
-from quarkstream.workflow.job import Job, read_job
+from quarkstream.workflow.job import Job
+from quarkstream.workflow.job_file import read_job
 from quarkstream.workflow.measurement import check_positions
 from quarkstream.workflow.store import Store
 from quarkstream.workflow.worker import Outcome, Task, Worker, describe
