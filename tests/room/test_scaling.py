@@ -7,6 +7,7 @@ import quarkstream as qs
 from quarkstream.dataflow import load_machine
 from quarkstream.dataflow.network.fabric import fabric_of
 from quarkstream.dataflow.network.section import network_of
+from quarkstream.devices.cpu.device import CpuDevice
 from quarkstream.devices.work import counting
 from quarkstream.errors import InputError, OutOfMemoryError
 from quarkstream.kernel.ir import F32, F64
@@ -20,7 +21,9 @@ from quarkstream.solvers.krylov import DEGREE
 
 
 def test_the_counts_are_those_of_a_real_hop():
-    U = qs.GaugeField.from_numpy(np.broadcast_to(np.eye(3, dtype=np.complex64), (4, 4, 4, 4, 4, 3, 3)), device="cpu")
+    device = CpuDevice()
+    device.registers = qs.Device.registers  # with a CPU's few, the hop trades registers for additions
+    U = qs.unit_gauge(qs.Lattice((4, 4, 4, 4), device), F32)
     D, psi = qs.WilsonClover(U, kappa=0.1), Field.zeros(U.lattice.parity[ODD], SPINOR, F32, 12)
     D.links(F32, 12)
     with counting() as work:
