@@ -17,6 +17,9 @@ from quarkstream.devices.work import count, counting
 LOAD, SAVE = "load and verify", "save"
 _PARTS = {
     "io.load:GaugeReader.load": LOAD,
+    "workflow.worker:Worker._finish": LOAD,  # which waits for another thread to read the file
+    "workflow.store:Store.add": "save results",
+    "workflow.store:Store.merge": "save results",
     "io.save:write_gauge": SAVE,
     "gauge.monte_carlo:heatbath": "heatbath",
     "gauge.flow:gradient_flow": "flow, E and Q",

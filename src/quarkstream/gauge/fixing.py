@@ -8,6 +8,7 @@ import numpy as np
 from quarkstream import progress
 from quarkstream.arguments import real_number, whole_number
 from quarkstream.devices import Kernel, Scalars
+from quarkstream.devices.work import least_bytes
 from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.gauge.links import check_gauge, split
 from quarkstream.gauge.paths import link
@@ -81,7 +82,8 @@ def fixing_transformation(
         _convert(g, start)
         with U.device.record() as relax:
             for sites in lattice.parity * _SWEEPS_PER_CHECK:
-                _relax(g, links, omega, over=sites)
+                with least_bytes(directions * links[0].nbytes + 1.5 * g.nbytes):  # it reads both parities
+                    _relax(g, links, omega, over=sites)
         while True:
             _divergence(g, links, total)
             theta = total.get()[0] / (3 * lattice.volume)

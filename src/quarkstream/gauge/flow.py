@@ -83,7 +83,7 @@ def flow_times(step: float, until: float, action: str) -> np.ndarray:
 def gradient_flow(U: GaugeField, step: float, until: float, action: str = "wilson", measure_every: int = 1) -> Flow:
     """Integrate the "wilson" or "symanzik" flow. E and Q are measured at both ends and every so many steps."""
     times, measure_every = flow_times(step, until, action), whole_number("measure_every", measure_every, 1)
-    check_gauge(U, 290, "the gradient flow")
+    check_gauge(U, 240, "the gradient flow")
     squarings = squarings_for(step * _LARGEST_EXPONENT * _ACTIONS[action][0] * LARGEST_LOOP)
     flowing, measured, last = _Flowing(U, action, squarings), {}, len(times) - 1
     for done, length in enumerate(np.diff(times)):

@@ -23,7 +23,7 @@ from quarkstream.lattice import GaugeField, Lattice
 from quarkstream.lattice.random import Key, RandomNumbers, random_key, single_log
 
 _TRIALS = 2  # each succeeds with a probability of 0.65 or more, and of 0.97 at beta 6
-_MOST_OVERRELAXATION = 1000
+_MOST_UPDATES, _MOST_OVERRELAXATION = 10**7, 1000
 _FIRST_COLUMN = 2**30  # keeps these random numbers apart from those of noise sources with the same seed
 
 
@@ -122,8 +122,8 @@ def quenched_ensemble(
     """`count` fields of one chain from a cold start: after `thermalisation` updates, then every `separation`."""
     require_type(lattice, Lattice, "an ensemble")
     whole_number("count", count, 1, 10**6)
-    whole_number("thermalisation", thermalisation, 1)
-    whole_number("separation", separation, 1)
+    whole_number("thermalisation", thermalisation, 1, _MOST_UPDATES)
+    whole_number("separation", separation, 1, _MOST_UPDATES)
     whole_number("overrelaxation", overrelaxation, 0, _MOST_OVERRELAXATION)
     real_number("beta", beta)
     random_key(seed)

@@ -1,9 +1,11 @@
 """Whole commands, run in this process, each followed by its parts. Under MPI they are left out."""
 
 import io
+import time
 from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
+from math import nan
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,6 +13,7 @@ import quarkstream.workflow.demo
 import quarkstream.workflow.runner
 import quarkstream.workflow.spectrum  # noqa: F401 (a module must be loaded before its calls are timed)
 from quarkstream.bench.case import Bench, case
+from quarkstream.bench.cases.files import NOT_RUN, too_large
 from quarkstream.bench.cases.measure import MOMENTA, STEPS, WIDTH
 from quarkstream.bench.host import host_rates
 from quarkstream.bench.parts import LOAD, SAVE, timed_parts
@@ -29,18 +32,22 @@ measure = {{ hadrons = ["pion", "rho", "a0", "a1", "b1", "nucleon", "nucleon_min
 def _command(bench: Bench, name: str, *arguments: object, job: str = "") -> Iterator[Result]:
     """A Path without a folder names a file in a new one. A `job` is written there as job.toml."""
     parts: dict[str, Result] = {}
+    seconds = nan
 
     def work() -> None:
-        nonlocal parts
+        nonlocal parts, seconds
         with TemporaryDirectory(dir=bench.folder) as folder, timed_parts(bench.device) as parts:
             Path(folder, "job.toml").write_text(job)
             words = [str(folder / word if isinstance(word, Path) else word) for word in arguments]
             with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                start = time.perf_counter()
                 bench.invoke([*words, "--device", bench.device.name, "--json"])
+                seconds = time.perf_counter() - start
 
     if bench.U.lattice.ranks.size > 1:
         return
     whole = bench.time(name, work, budget=0)
+    whole.seconds = nan if whole.note else seconds  # without the making and removal of the folder
     for part, how in ((LOAD, "read"), (SAVE, "write")):
         if part in parts:
             parts[part].host_seconds = 576 * bench.U.lattice.volume / host_rates(bench.device)[how]
@@ -52,7 +59,10 @@ def _command(bench: Bench, name: str, *arguments: object, job: str = "") -> Iter
 
 @case
 def file_commands(bench: Bench) -> Iterator[Result]:
-    yield from _command(bench, "info", "info", bench.gauge_file)
+    if too_large(bench, 576):  # its work is part of every other job
+        yield Result("info", nan, note=NOT_RUN)
+    else:
+        yield from _command(bench, "info", "info", bench.gauge_file)
     yield from _command(bench, "convert to NERSC", "convert", bench.gauge_file, Path("links.nersc"))
 
 

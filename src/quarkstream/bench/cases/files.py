@@ -10,15 +10,20 @@ from quarkstream.bench.host import host_rates
 from quarkstream.bench.result import Result
 from quarkstream.lattice import Field, Propagator, Spinor
 
-_LARGEST_QUICK = 2**31  # bytes. The time of larger files and arrays follows from that of smaller ones.
+NOT_RUN = "not run"
+
+
+def too_large(bench: Bench, site_bytes: int) -> bool:
+    """Whether a quick run leaves out a file or array. Its time follows from that of smaller ones."""
+    return bench.quick and site_bytes * bench.U.lattice.volume > 2**32
 
 
 def _through_host(
     bench: Bench, name: str, how: str, site_bytes: int, work: Callable[..., object], *inputs: Callable[[], object]
 ) -> Result:
     size = site_bytes * bench.U.lattice.volume
-    if bench.quick and size > _LARGEST_QUICK:
-        return Result(name, nan, note="not run")
+    if too_large(bench, site_bytes):
+        return Result(name, nan, note=NOT_RUN)
     result = bench.time(name, work, *inputs, budget=0)
     result.host_seconds = size / host_rates(bench.device)[how]
     result.details = {"host GB/s": size / result.seconds / 1e9}

@@ -1,5 +1,6 @@
 """quarkstream bench"""
 
+from functools import cache
 from math import isnan
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,10 +56,15 @@ def command(
     print_table(("case", "time", "Gflop/s", "GB/s", "of roofline", "first call", ""), map(_row, report["cases"]))
 
 
-def _invoke(arguments: list[str]) -> None:
+@cache
+def _command_line() -> Any:
     from quarkstream.cli.app import build_app
 
-    if build_app()(arguments, prog_name="quarkstream", standalone_mode=False):
+    return typer.main.get_command(build_app())
+
+
+def _invoke(arguments: list[str]) -> None:
+    if _command_line()(arguments, prog_name="quarkstream", standalone_mode=False):
         raise QuarkstreamError(f"quarkstream {' '.join(arguments)} failed")
 
 
