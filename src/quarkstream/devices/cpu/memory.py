@@ -45,8 +45,8 @@ class MemoryPrinter:
     def upcoming(self, column: str) -> list[tuple[str, int]]:
         """The cache lines to fetch during a column: those of the next, and a share of the next sites' common data.
 
-        A stencil reads more streams than the hardware follows. The streams take turns, two lines at a time, so that
-        the slow ones do not fill the core's queue of misses.
+        A stencil reads more streams than the hardware follows. The streams take turns, so that the slow ones do not
+        fill the core's queue of misses.
         """
         turns: list[tuple[float, str, int]] = []
         for (access, op), place in self._places.items():
@@ -60,7 +60,7 @@ class MemoryPrinter:
                 pointer = self.builder.value(f"getelementptr [{LINE * share} x i8], ptr {pointer}, i64 {column}")
                 lines = list(range(lines[0], lines[0] + share))
             for index, line in enumerate(lines):
-                turns.append(((index | 1) / len(lines), pointer, ahead * storage.type.bytes + LINE * line))
+                turns.append(((index + 0.5) / len(lines), pointer, ahead * storage.type.bytes + LINE * line))
         return [(pointer, offset) for _, pointer, offset in sorted(turns, key=lambda turn: turn[0])]
 
     def store(self, node: Node) -> None:
