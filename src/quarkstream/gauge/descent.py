@@ -1,53 +1,63 @@
 """Steps U -> exp(Z) U down the gradient of a gauge action, which stout smearing and the flow are made of."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from quarkstream.devices import Kernel
-from quarkstream.gauge.clover_density import store_leaves
 from quarkstream.gauge.directions import ALL_DIRECTIONS, launch_along, pick
-from quarkstream.gauge.each_link import EachLink
 from quarkstream.gauge.links import Links
-from quarkstream.gauge.paths import PLANES, link, staple, staple_sum
+from quarkstream.gauge.paths import PLANES, link, staple
+from quarkstream.gauge.plaquettes import carried, find_plaquettes, planes
 from quarkstream.gauge.su3 import complete, exponential, polished, to_algebra
 from quarkstream.kernel.algebra import dagger
 from quarkstream.kernel.tracer import Site
+from quarkstream.lattice import Field
 
 SYMANZIK_C1 = -1 / 12
 LARGEST_LOOP = 4 / 3  # bounds the eigenvalues of the traceless anti-Hermitian part of a unitary matrix
 
 
 def _moved(x: Site, U: Any, Z: Any, squarings: int) -> Any:
-    return exponential(Z, squarings)[:2] @ link(U, x, 0)
+    return exponential(Z, squarings)[:2] @ complete(U[x])
 
 
 @Kernel
 def _plaquette_step(
-    x: Site, U: Any, out: Any, last: Any, memory: Any, leaves: Any, weight: Any, keep: Any, squarings: int
+    x: Site, out: Any, U: Any, plaquettes: Any, last: Any, memory: Any, weight: Any, keep: Any, squarings: int
 ) -> None:
-    Z, sides = (0, range(len(U))) if leaves is None else (store_leaves(x, U, leaves), [3])
-    Z = (to_algebra(staple_sum(U, x, 0, sides) @ dagger(link(U, x, 0))) + Z) * weight
-    if last is not None:
-        Z += last[x] * keep
-    if memory is None:
-        out[x] = polished(_moved(x, U, Z, squarings))
-    else:  # a later stage follows, and removes the rounding
-        memory[x] = Z
-        out[x] = _moved(x, U, Z, squarings)
+    # TA(staple U†) for link mu is minus the plaquette (mu, nu) at x, or, on the other side, the one at x - nu.
+    forces = [0] * len(U)
+    for P, (mu, nu) in zip(plaquettes, planes(U)):
+        forces[mu], forces[nu] = forces[mu] - P[x], forces[nu] + P[x]
+    for nu in range(len(U)):  # in this order each link is used up before the next is read
+        for P, plane in zip(plaquettes, planes(U)):
+            if nu in plane:
+                mu = sum(plane) - nu
+                forces[mu] += carried(P[x.step(nu, -1)], U, x, nu) * (1 if mu < nu else -1)
+    for mu, force in enumerate(forces):
+        Z = force * weight + (last[mu][x] * keep if last else 0)
+        if memory:  # a later stage follows, and removes the rounding
+            memory[mu][x] = Z
+        rows = _moved(x, U[mu], Z, squarings)
+        out[mu][x] = rows if memory else polished(rows)
 
 
 def plaquette_step(
-    each_link: EachLink,
+    axes: Sequence[int],
     out: Links,
     U: Links,
+    plaquettes: Sequence[Field],
     weight: float,
     squarings: int,
     last: Links | None = None,
     keep: float = 0.0,
     memory: Links | None = None,
-    leaves: Links | None = None,
 ) -> None:
-    """out = exp(Z) U with Z = weight TA(staples U†) + keep last. `memory` gets Z, and `leaves` those of U."""
-    each_link(_plaquette_step, U, (out, last, memory, leaves), weight, keep, squarings)
+    """out = exp(Z) U with Z = weight TA(staples U†) + keep last. `memory` gets Z, and `plaquettes` those of U."""
+    find_plaquettes(plaquettes, U, axes)
+    launch_along(
+        axes, _plaquette_step, pick(out, axes), pick(U, axes), plaquettes, last, memory, weight, keep, squarings
+    )
 
 
 @Kernel
@@ -76,7 +86,7 @@ def _symanzik_force(x: Site, Z: Any, U: Any, along: Any, across: Any, weight: An
 
 @Kernel
 def _move(x: Site, out: Any, U: Any, Z: Any, squarings: int) -> None:
-    out[x] = polished(_moved(x, (U,), Z[x], squarings))
+    out[x] = polished(_moved(x, U, Z[x], squarings))
 
 
 def symanzik_step(out: Links, U: Links, weight: float, squarings: int, memory: Links, keep: float) -> None:

@@ -35,12 +35,6 @@ def first(mu: int, directions: Sequence[int] = ALL_DIRECTIONS) -> tuple[int, ...
     return mu, *(nu for nu in directions if nu != mu)
 
 
-def cyclic(mu: int, directions: Sequence[int]) -> tuple[int, ...]:
-    """`directions`, rotated to start at mu."""
-    start = directions.index(mu)
-    return *directions[start:], *directions[:start]
-
-
 def pick(fields: Sequence[Field], axes: Sequence[int]) -> tuple[Field, ...]:
     return tuple(fields[mu] for mu in axes)
 

@@ -10,12 +10,12 @@ from quarkstream.arguments import real_number, whole_number
 from quarkstream.devices import Scalars
 from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
-from quarkstream.gauge.clover_density import LEAVES, CloverSums, find_leaves, sum_leaves
+from quarkstream.gauge.clover_density import CloverSums, sum_clovers
 from quarkstream.gauge.descent import LARGEST_LOOP, plaquette_step, symanzik_step
 from quarkstream.gauge.directions import ALL_DIRECTIONS
-from quarkstream.gauge.each_link import EachLink
 from quarkstream.gauge.links import Links, check_gauge, join, split
-from quarkstream.gauge.su3 import ALGEBRA, TWO_ROWS, squarings_for
+from quarkstream.gauge.plaquettes import empty_plaquettes, find_plaquettes
+from quarkstream.gauge.su3 import ALGEBRA, squarings_for
 from quarkstream.lattice import GaugeField, blas
 
 # Lüscher's third-order scheme (arXiv:1006.4518): each exponent is `weight` forces plus `keep` times the last one.
@@ -83,7 +83,7 @@ def flow_times(step: float, until: float, action: str) -> np.ndarray:
 def gradient_flow(U: GaugeField, step: float, until: float, action: str = "wilson", measure_every: int = 1) -> Flow:
     """Integrate the "wilson" or "symanzik" flow. E and Q are measured at both ends and every so many steps."""
     times, measure_every = flow_times(step, until, action), whole_number("measure_every", measure_every, 1)
-    check_gauge(U, 240, "the gradient flow")
+    check_gauge(U, 176, "the gradient flow")
     squarings = squarings_for(step * _LARGEST_EXPONENT * _ACTIONS[action][0] * LARGEST_LOOP)
     flowing, measured, last = _Flowing(U, action, squarings), {}, len(times) - 1
     for done, length in enumerate(np.diff(times)):
@@ -103,30 +103,33 @@ class _Flowing:
 
     def __init__(self, U: GaugeField, action: str, squarings: int) -> None:
         self.action, self.squarings = action, squarings
-        self.each_link, self.links = EachLink(U.lattice, ALL_DIRECTIONS), split(U)
-        self.spare, self.memory, self.leaves = (
-            Links(U.lattice, U.precision, kind) for kind in (TWO_ROWS, ALGEBRA, LEAVES)
+        self.links, self.spare, self.memory = (
+            split(U),
+            Links(U.lattice, U.precision),
+            Links(U.lattice, U.precision, ALGEBRA),
         )
+        self.plaquettes = empty_plaquettes(U)
         for field in self.memory if action == "symanzik" else ():
             blas.clear(field)
 
     def measure(self) -> Scalars:
-        with least_bytes(self.links.whole.nbytes):
-            find_leaves(self.each_link, self.links, self.leaves)
-            return sum_leaves(self.links, self.leaves)
+        with least_bytes(self.links.nbytes):
+            find_plaquettes(self.plaquettes, self.links)
+            return sum_clovers(self.links, self.plaquettes)
 
     def step(self, length: float, measure: bool) -> Scalars | None:
         """If asked, it measures the field from which it starts."""
         totals = self.measure() if measure and self.action == "symanzik" else None
-        with least_bytes(6 * self.links.whole.nbytes + 4 * self.memory.whole.nbytes):
+        stage_bytes = 2 * (self.links.nbytes + sum(field.nbytes for field in self.plaquettes))
+        with least_bytes(3 * stage_bytes + 4 * self.memory.nbytes):
             for stage, (weight, keep) in enumerate(_STAGES):
-                arguments = (self.spare, self.links, weight * length, self.squarings)
+                move = (weight * length, self.squarings)
                 if self.action == "symanzik":
-                    symanzik_step(*arguments, self.memory, keep)
+                    symanzik_step(self.spare, self.links, *move, self.memory, keep)
                 else:
                     last, memory = self.memory if stage > 0 else None, self.memory if stage < 2 else None
-                    leaves = self.leaves if measure and stage == 0 else None
-                    plaquette_step(self.each_link, *arguments, last, keep, memory, leaves)
-                    totals = sum_leaves(self.links, leaves) if leaves else totals
+                    plaquette_step(ALL_DIRECTIONS, self.spare, self.links, self.plaquettes, *move, last, keep, memory)
+                    if measure and stage == 0:
+                        totals = sum_clovers(self.links, self.plaquettes)
                 self.links, self.spare = self.spare, self.links
         return totals

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from quarkstream.arguments import require_type
-from quarkstream.devices import Buffer, Kernel, Scalars, Sites
+from quarkstream.devices import Kernel, Scalars
 from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
 from quarkstream.gauge.directions import ALL_DIRECTIONS
@@ -25,17 +25,14 @@ def check_gauge(U: GaugeField, reals: int, purpose: str) -> None:
 
 
 class Links(tuple[Field, ...]):
-    """An uncleared field for each direction. `whole` is the same memory, as one buffer with an element a link."""
-
-    whole: Buffer
+    """An uncleared field for each direction."""
 
     def __new__(cls, lattice: Lattice, precision: Type, element: Element = TWO_ROWS) -> Self:
-        sites, device = lattice.sites, lattice.device
-        layout, size = device.layout(element, precision, 1, sites.tile)
-        data = device.empty(4 * size * sites.count // sites.tile, precision.dtype)
-        self = super().__new__(cls, (Field(sites, element, precision, 1, layout, part) for part in data.reshape(4, -1)))
-        self.whole = Buffer(Sites(device, 4 * sites.count), element, precision, 1, layout, data)
-        return self
+        return super().__new__(cls, (Field.empty(lattice, element, precision) for _ in ALL_DIRECTIONS))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(field.nbytes for field in self)
 
 
 @Kernel

@@ -80,7 +80,7 @@ def _sweep(links: Links, beta: float, key: Key | None) -> None:
         thermal = (beta, lattice.global_index, key, np.uint32(_FIRST_COLUMN + mu)) if key else ()
         for sites in lattice.parity:
             # A link's staples reach all links of both parities, but for those that change with it.
-            with least_bytes(links.whole.nbytes + links[mu].nbytes / 2):
+            with least_bytes(links.nbytes + links[mu].nbytes / 2):
                 launch_along(axes, _heat if key else _overrelax, pick(links, axes), *thermal, over=sites)
 
 

@@ -15,9 +15,9 @@ from quarkstream.devices.work import least_bytes
 from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.gauge.descent import LARGEST_LOOP, plaquette_step
 from quarkstream.gauge.directions import Directions, first, launch_along, parse_directions, pick
-from quarkstream.gauge.each_link import EachLink
 from quarkstream.gauge.links import Links, check_gauge, join, split
 from quarkstream.gauge.paths import staple_sum
+from quarkstream.gauge.plaquettes import empty_plaquettes
 from quarkstream.gauge.projection import project
 from quarkstream.gauge.su3 import complete, squarings_for
 from quarkstream.kernel.tracer import Site
@@ -41,12 +41,12 @@ def stout_smear(U: GaugeField, rho: float, steps: int = 1, directions: Direction
     """U -> exp(TA(rho staples U†)) U, `steps` times."""
     rho, axes = real_number("rho", rho, most=100), parse_directions(directions)
     squarings = squarings_for(rho * 2 * (len(axes) - 1) * LARGEST_LOOP)
-    check_gauge(U, 192, "stout smearing")
-    each_link = EachLink(U.lattice, axes)
+    check_gauge(U, 216, "stout smearing")
+    plaquettes = empty_plaquettes(U, axes)
 
     def step(out: Links, V: Links) -> None:
-        with least_bytes(2 * len(axes) * V[0].nbytes):
-            plaquette_step(each_link, out, V, rho, squarings)
+        with least_bytes(2 * sum(field.nbytes for field in (*pick(V, axes), *plaquettes))):
+            plaquette_step(axes, out, V, plaquettes, rho, squarings)
 
     return _repeat("stout smearing", U, steps, axes, step)
 
@@ -56,11 +56,6 @@ def _fatten(x: Site, out: Any, own: Any, pairs: Any, own_weight: Any, careful: b
     """Project link 0 and its staples, which share the rest of the weight. Those in k + 1 are built from pairs[k]."""
     staples = sum(staple_sum((along, *[across] * nu), x, 0, [nu]) for nu, (along, across) in enumerate(pairs, 1))
     out[x] = project(complete(own[x]) * own_weight + staples * ((1 - own_weight) / (2 * len(pairs))), careful)
-
-
-@Kernel
-def _ape_step(x: Site, U: Any, out: Any, own_weight: Any, careful: bool) -> None:
-    _fatten.function(x, out, U[0], [(U[0], across) for across in U[1:]], own_weight, careful)
 
 
 def _repeat_projecting(
@@ -79,12 +74,14 @@ def _repeat_projecting(
 def ape_smear(U: GaugeField, factor: float, steps: int = 1, directions: Directions = "xyzt") -> GaugeField:
     """U -> Proj(factor U + staples), `steps` times. Proj maximises Re Tr over SU(3)."""
     factor, axes = real_number("factor", factor), parse_directions(directions)
-    check_gauge(U, 192, "APE smearing")
-    each_link, own_weight = EachLink(U.lattice, axes), factor / (factor + 2 * (len(axes) - 1))
+    check_gauge(U, 168, "APE smearing")
+    own_weight = factor / (factor + 2 * (len(axes) - 1))
 
     def step(careful: bool, out: Links, V: Links) -> None:
         with least_bytes(2 * len(axes) * V[0].nbytes):
-            each_link(_ape_step, V, [out], own_weight, careful)
+            for mu in axes:
+                pairs = [(V[mu], V[nu]) for nu in axes if nu != mu]
+                launch_along(first(mu, axes), _fatten, out[mu], V[mu], pairs, own_weight, careful)
 
     return _repeat_projecting("APE smearing", U, steps, axes, step)
 

@@ -37,16 +37,10 @@ def polished(rows: Any) -> Any:
 
 def to_algebra(matrix: Any) -> Any:
     """The eight numbers of the traceless anti-Hermitian part."""
-    part = (matrix - dagger(matrix)) * 0.5
-    for i in range(2):
-        part[i, i] = Complex(0, matrix[i, i].imag - sum(matrix[j, j].imag for j in range(3)) * (1 / 3))
-    return algebra_numbers(part)
-
-
-def algebra_numbers(matrix: Any) -> Any:
-    """`to_algebra` for a matrix that is in the algebra already, so that half of it need not be computed."""
-    parts = [part for i, j in SUBGROUPS for part in (matrix[i, j].real, matrix[i, j].imag)]
-    return np.array([*parts, matrix[0, 0].imag, matrix[1, 1].imag])
+    above = [(matrix[i, j] - matrix[j, i].conjugate()) * 0.5 for i, j in SUBGROUPS]
+    mean = sum(matrix[i, i].imag for i in range(3)) * (1 / 3)
+    parts = [part for entry in above for part in (entry.real, entry.imag)]
+    return np.array([*parts, matrix[0, 0].imag - mean, matrix[1, 1].imag - mean])
 
 
 def from_algebra(numbers: Any) -> Any:
@@ -57,6 +51,17 @@ def from_algebra(numbers: Any) -> Any:
     for i, imag in enumerate((numbers[6], numbers[7], -numbers[6] - numbers[7])):
         matrix[i, i] = Complex(0, imag)
     return matrix
+
+
+def conjugated(numbers: Any, V: Any) -> Any:
+    """The numbers of V X V†. Up to a multiple of the unit matrix, X is N - N† for an N with only five entries."""
+    X = from_algebra(numbers)
+    shift = X[2, 2]
+    N = np.triu(X, 1)[:2] + np.eye(2, 3) * (np.diag(X) - shift) * 0.5
+    half = V[:, :2] @ (N @ dagger(V))
+    above = [half[i, j] - half[j, i].conjugate() for i, j in SUBGROUPS]
+    parts = [part for entry in above for part in (entry.real, entry.imag)]
+    return np.array([*parts, *(2 * half[i, i].imag + shift.imag for i in range(2))])
 
 
 def squarings_for(bound: float) -> int:
