@@ -1,5 +1,6 @@
 """What a benchmark is given, and how it times its work."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from quarkstream.devices.cache import cache_directory
 from quarkstream.devices.work import Work, counting
 from quarkstream.dirac import WilsonClover
 from quarkstream.io import save_gauge
-from quarkstream.lattice import Field, GaugeField, Propagator, Spinor
+from quarkstream.lattice import Field, GaugeField, Lattice, Propagator, Spinor
 from quarkstream.lattice.random import fill_with_signs
 from quarkstream.lattice.ranks import world
 
@@ -63,6 +64,10 @@ class Bench:
         return self.make_gauge()
 
     @cached_property
+    def lattice(self) -> Lattice:
+        return self.U.lattice
+
+    @cached_property
     def gauge_file(self) -> Path:
         if not (path := self.folder / "links.ildg").exists():
             save_gauge(path, self.U)
@@ -79,8 +84,11 @@ class Bench:
             fill_with_signs(self._quark, seed=1)
         return self._quark
 
-    def release(self) -> None:
+    def release(self, gauge: bool = False) -> None:
+        """Free the quark field, and perhaps U. They are made again if they are needed."""
         self._quark = None
+        if gauge:
+            vars(self).pop("U", None)
 
     def steps(self, usual: int, quick: int) -> int:
         return quick if self.quick else usual
@@ -111,8 +119,8 @@ class Bench:
         budget = (0.04 if self.quick else 0.3) if budget is None else budget
         loaded = _loaded()
         first, counted = self._run(work, 1, most_bytes)
-        # A long first call that compiled and imported nothing is as good as a later one.
-        stands = world().broadcast(self.once or (self.quick and first > _LONG_CALL and _loaded() == loaded))
+        # A first call is as good as a later one if it is long beside what it compiled and imported.
+        stands = world().broadcast(self.once or (self.quick and first > _LONG_CALL * (1 + _loaded() - loaded)))
         times, repeats = [first] * stands, 1
         while not times or (not stands and sum(times) * repeats < budget):
             elapsed, counted = self._run(work, repeats, most_bytes)
@@ -136,10 +144,10 @@ class Bench:
         return world().broadcast(time.perf_counter() - start), counted  # so that all ranks repeat alike
 
 
-def _loaded() -> tuple[int, int]:
-    """The number of modules, and the time at which the last kernel was compiled."""
+def _loaded() -> float:
+    """Files in the kernel cache and modules, in units that each took about 0.2 s."""
     folder = cache_directory()
-    return len(sys.modules), folder.stat().st_mtime_ns if folder.exists() else 0
+    return len(os.listdir(folder) if folder.exists() else ()) + len(sys.modules) / 250
 
 
 def with_columns(name: str, columns: int) -> str:

@@ -38,8 +38,11 @@ def counting(work: Work | None = None) -> Iterator[Work]:
 
 
 @contextmanager
-def least_bytes(size: float) -> Iterator[None]:
-    """Count `size` bytes for this block: what its task must move, whatever its launches pass between themselves."""
+def least_bytes(size: float, useful: float = 1) -> Iterator[None]:
+    """Count `size` bytes for this block: what its task must move, whatever its launches pass between themselves.
+
+    Only the `useful` fraction of its flops counts.
+    """
     with counting() as work:
         yield
-    count(work.flops, size, work.single_flops)
+    count(useful * work.flops, size, useful * work.single_flops)

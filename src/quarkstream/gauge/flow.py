@@ -103,12 +103,8 @@ class _Flowing:
 
     def __init__(self, U: GaugeField, action: str, squarings: int) -> None:
         self.action, self.squarings = action, squarings
-        self.links, self.spare, self.memory = (
-            split(U),
-            Links(U.lattice, U.precision),
-            Links(U.lattice, U.precision, ALGEBRA),
-        )
-        self.plaquettes = empty_plaquettes(U)
+        self.links, self.spare = split(U), Links(U.lattice, U.precision)
+        self.memory, self.plaquettes = Links(U.lattice, U.precision, ALGEBRA), empty_plaquettes(U)
         for field in self.memory if action == "symanzik" else ():
             blas.clear(field)
 

@@ -7,6 +7,7 @@ import numpy as np
 from quarkstream import progress
 from quarkstream.arguments import whole_number
 from quarkstream.devices import Kernel, Scalars
+from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
 from quarkstream.gauge.directions import launch_along, parse_directions
 from quarkstream.gauge.links import check_gauge, split
@@ -31,8 +32,9 @@ def polyakov_loop(U: GaugeField, direction: str | int = "t") -> complex:
     check_gauge(U, 36, "the Polyakov loop")
     lattice, extent = U.lattice, U.lattice.dims[mu]
     line, total = Field.empty(lattice, COLOUR_MATRIX, F64), Scalars(U.device, element=COMPLEX)
-    for length in range(1, extent + 1):  # the trace is cyclic, so lines that start on one parity suffice
-        _wind(line, U, mu, length == 1, total if length == extent else None, over=lattice.parity[length % 2])
+    with least_bytes(U.nbytes / 4, useful=2 / extent):  # lines from one slice would do, but not on a split lattice
+        for length in range(1, extent + 1):  # the trace is cyclic, so lines that start on one parity suffice
+            _wind(line, U, mu, length == 1, total if length == extent else None, over=lattice.parity[length % 2])
     return complex(total.get()[0]) / (1.5 * lattice.volume)
 
 

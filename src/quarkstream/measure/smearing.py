@@ -55,7 +55,7 @@ def gaussian_smear(
 
     def step(out: Field, source: Field) -> None:
         traced = _smearing_step.trace(spins_as_columns(out), links, spins_as_columns(source), 1 - 6 * hopping)
-        with least_bytes(step_bytes):
+        with least_bytes(step_bytes, useful=step_bytes / site_bytes / slices.lattice.local_volume):
             launch_both_parities(*traced)
 
     source = slices.take(psi)

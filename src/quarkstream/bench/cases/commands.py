@@ -44,13 +44,14 @@ def _command(bench: Bench, name: str, *arguments: object, job: str = "") -> Iter
                 bench.invoke([*words, "--device", bench.device.name, "--json"])
                 seconds = time.perf_counter() - start
 
-    if bench.U.lattice.ranks.size > 1:
+    if bench.lattice.ranks.size > 1:
         return
+    bench.release(gauge=True)  # a job may need all the memory
     whole = bench.time(name, work, budget=0)
     whole.seconds = nan if whole.note else seconds  # without the making and removal of the folder
     for part, how in ((LOAD, "read"), (SAVE, "write")):
         if part in parts:
-            parts[part].host_seconds = 576 * bench.U.lattice.volume / host_rates(bench.device)[how]
+            parts[part].host_seconds = 576 * bench.lattice.volume / host_rates(bench.device)[how]
     yield replace(whole, host_seconds=sum(part.host_seconds for part in parts.values()))
     rest = Result("the rest", whole.seconds - sum(part.seconds for part in parts.values()))
     for result in () if whole.note else (*parts.values(), rest):
@@ -59,19 +60,20 @@ def _command(bench: Bench, name: str, *arguments: object, job: str = "") -> Iter
 
 @case
 def file_commands(bench: Bench) -> Iterator[Result]:
-    if too_large(bench, 576):  # its work is part of every other job
-        yield Result("info", nan, note=NOT_RUN)
-    else:
-        yield from _command(bench, "info", "info", bench.gauge_file)
-    yield from _command(bench, "convert to NERSC", "convert", bench.gauge_file, Path("links.nersc"))
+    convert = "convert to NERSC"
+    if too_large(bench, 576):  # the other jobs load and save too
+        yield from (Result(name, nan, note=NOT_RUN) for name in ("info", convert))
+        return
+    yield from _command(bench, "info", "info", bench.gauge_file)
+    yield from _command(bench, convert, "convert", bench.gauge_file, Path("links.nersc"))
 
 
 @case
 def gauge_commands(bench: Bench) -> Iterator[Result]:
-    options = ("--dims", bench.U.lattice, "--beta", bench.beta, "--thermalisation", 20, "--out", Path("fields"))
-    yield from _command(bench, "generate, 1 field of 20 updates", "generate", *options)
     steps = 100 if bench.device.is_gpu else 10
     yield from _command(bench, f"flow, {steps} steps", "flow", bench.gauge_file, "--until", 0.02 * steps)
+    options = ("--dims", bench.lattice, "--beta", bench.beta, "--thermalisation", 20, "--out", Path("fields"))
+    yield from _command(bench, "generate, 1 field of 20 updates", "generate", *options)
 
 
 @case

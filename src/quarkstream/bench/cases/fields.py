@@ -21,7 +21,7 @@ def fields(bench: Bench) -> Iterator[Result]:
     yield from bench.by_columns("inner", lambda psi: psi.inner(psi))
     yield from bench.by_columns("to_array", Field.to_array)
     yield bench.time(with_columns("to_pyquda", 12), io.to_pyquda, bench.quark)
-    read = partial(io.from_pyquda, lattice=bench.U.lattice)
+    read = partial(io.from_pyquda, lattice=bench.lattice)
     yield bench.time(with_columns("from_pyquda", 12), read, lambda: io.to_pyquda(bench.quark()))
 
 

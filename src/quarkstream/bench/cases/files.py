@@ -15,13 +15,13 @@ NOT_RUN = "not run"
 
 def too_large(bench: Bench, site_bytes: int) -> bool:
     """Whether a quick run leaves out a file or array. Its time follows from that of smaller ones."""
-    return bench.quick and site_bytes * bench.U.lattice.volume > 2**32
+    return bench.quick and site_bytes * bench.lattice.volume > 2**32
 
 
 def _through_host(
     bench: Bench, name: str, how: str, site_bytes: int, work: Callable[..., object], *inputs: Callable[[], object]
 ) -> Result:
-    size = site_bytes * bench.U.lattice.volume
+    size = site_bytes * bench.lattice.volume
     if too_large(bench, site_bytes):
         return Result(name, nan, note=NOT_RUN)
     result = bench.time(name, work, *inputs, budget=0)
@@ -51,7 +51,7 @@ def arrays(bench: Bench) -> Iterator[Result]:
         return bench.quark(columns).to_numpy()
 
     for columns in bench.columns:
-        read = partial((Propagator if columns == 12 else Spinor).from_numpy, lattice=bench.U.lattice)
+        read = partial((Propagator if columns == 12 else Spinor).from_numpy, lattice=bench.lattice)
         for name, work, given in (("to_numpy", Field.to_numpy, bench.quark), ("from_numpy", read, array)):
             yield _through_host(
                 bench, with_columns(name, columns), "copy", 192 * columns, work, partial(given, columns)

@@ -27,8 +27,8 @@ def _flowed(flow: gauge.Flow) -> dict[str, Any]:
 
 @case
 def start(bench: Bench) -> Iterator[Result]:
-    yield bench.time("unit gauge field", partial(gauge.unit_gauge, bench.U.lattice))
-    yield bench.time("random gauge field", partial(gauge.random_gauge, bench.U.lattice, 0.3, 1))
+    yield bench.time("unit gauge field", partial(gauge.unit_gauge, bench.lattice))
+    yield bench.time("random gauge field", partial(gauge.random_gauge, bench.lattice, 0.3, 1))
 
 
 @case
@@ -65,7 +65,7 @@ def heatbath(bench: Bench) -> Iterator[Result]:
     updates = bench.steps(10, 3)
     name = f"heatbath and 4 overrelaxation sweeps, {updates} updates"
     yield _timed(bench, name, partial(gauge.heatbath, bench.U, bench.beta, updates, seed=1), _plaquette)
-    chain = partial(gauge.quenched_ensemble, bench.U.lattice, bench.beta, 2, 1, thermalisation=1, separation=1)
+    chain = partial(gauge.quenched_ensemble, bench.lattice, bench.beta, 2, 1, thermalisation=1, separation=1)
     yield bench.time("quenched ensemble, 2 fields of 1 update", lambda: list(chain()))
 
 

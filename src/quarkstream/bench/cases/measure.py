@@ -14,7 +14,7 @@ _AT = f"at {len(MOMENTA)} momenta"
 
 @case
 def sources(bench: Bench) -> Iterator[Result]:
-    lattice = bench.U.lattice
+    lattice = bench.lattice
     for columns in (1, 12):
         entry, named = 0 if columns == 1 else None, partial(with_columns, columns=columns)
         for name, work in {
@@ -39,7 +39,7 @@ def hadrons(bench: Bench) -> Iterator[Result]:
     """Everything around the solve in a measurement of smeared mesons and the nucleon."""
     smear, S = partial(measure.gaussian_smear, U=bench.U, width=WIDTH, steps=STEPS), bench.quark
     results = [
-        bench.time(f"smear a source, {STEPS} steps", smear, partial(measure.point_source, bench.U.lattice)),
+        bench.time(f"smear a source, {STEPS} steps", smear, partial(measure.point_source, bench.lattice)),
         bench.time(f"16 mesons {_AT}", partial(measure.mesons, momenta=MOMENTA), S, S),
         bench.time(f"nucleon {_AT}", partial(measure.nucleon, momenta=MOMENTA), S, S),
     ]
