@@ -19,6 +19,8 @@ from quarkstream.kernel.trace import Displacement, Trace
 class Sites:
     """A range of site indices on a device. Lattices extend it with neighbours."""
 
+    parts = 1  # equal parts of the range that cover the same places in the same order, and so can share a cache
+
     def __init__(self, device: Device, count: int, start: int = 0) -> None:
         self.device, self.count, self.start = device, count, start
         # Sites that one vector may hold. With neighbour table n, they satisfy n[s ^ lane] == n[s] ^ lane.

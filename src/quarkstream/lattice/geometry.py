@@ -171,7 +171,7 @@ class LatticeSites(SharedSites):
     def __init__(self, lattice: Lattice, parity: int | None) -> None:
         half = lattice.local_volume // 2
         super().__init__(lattice, 2 * half if parity is None else half, half if parity == ODD else 0)
-        self.parity = parity
+        self.parity, self.parts = parity, 2 if parity is None else 1
         self.lanes = 2 ** len(lane_translations(lattice.local_dims, self.device.lanes))
         self.tile = self.lanes if self.lanes > 1 else gcd(self.device.tile, half)
 

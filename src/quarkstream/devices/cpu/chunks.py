@@ -6,17 +6,20 @@ from quarkstream.devices.cpu.builder import Builder
 def chunk_module(body: Builder, pointers: list[str], width: int, partial_sums: int = 0) -> str:
     """`void run(i64* arguments, i64 chunk)`, around a `body` that works from %start to %stop and fills %sums.
 
-    The arguments are start, stop, chunk size, the chunks' partial sums, the `pointers`, and any %numbers.
+    The range has one or more equal parts, whose chunks take turns. The arguments are its start, the number of parts,
+    their length, the chunk size, the chunks' partial sums, the `pointers`, and any %numbers.
     """
     parameters = "".join(f", ptr noalias {pointer}" for pointer in ["%sums", "%numbers", *pointers])
     header = f"internal void @chunk(i64 %start, i64 %stop{parameters})"
-    builder, kinds = Builder(), ["i64"] * 3 + ["ptr"] * (1 + len(pointers))
-    start, stop, size, partials, *arrays = (
+    builder, kinds = Builder(), ["i64"] * 4 + ["ptr"] * (1 + len(pointers))
+    start, parts, length, size, partials, *arrays = (
         builder.value(f"load {kind}, ptr {builder.offset('i64', '%arguments', index)}")
         for index, kind in enumerate(kinds)
     )
-    first = builder.value(f"add i64 {start}, {builder.value(f'mul i64 %chunk, {size}')}")
-    last = builder.least(builder.value(f"add i64 {first}, {size}"), stop)
+    value = builder.value
+    start = value(f"add i64 {start}, {value(f'mul i64 {length}, ' + value(f'urem i64 %chunk, {parts}'))}")
+    first = value(f"add i64 {start}, {value(f'mul i64 {size}, ' + value(f'udiv i64 %chunk, {parts}'))}")
+    last = builder.least(value(f"add i64 {first}, {size}"), value(f"add i64 {start}, {length}"))
     sums = builder.offset(f"[{partial_sums} x double]", partials, "%chunk")
     rest = "".join(f", ptr {pointer}" for pointer in [sums, builder.offset("i64", "%arguments", len(kinds)), *arrays])
     builder.do(f"call void @chunk(i64 {first}, i64 {last}{rest})")

@@ -53,8 +53,8 @@ def _streamed(trace: Trace, sites: Sites, buffers: Sequence[Buffer], width: int)
 
 def _over_chunks(function: NativeFunction, words: np.ndarray, alive: object) -> Launch:
     """`words` are the arguments of `chunk_module`."""
-    start, stop, size = words[:3].tolist()
-    return Launch(function, words, -((start - stop) // size), alive)
+    parts, length, size = words[1:4].tolist()
+    return Launch(function, words, parts * -(-length // size), alive)
 
 
 class CpuDevice(Device):
@@ -117,9 +117,10 @@ class CpuDevice(Device):
 
     def bind(self, trace: Trace, sites: Sites, buffers: Sequence[Buffer], numbers: Sequence[float]) -> Step:
         chunk = max(_CHUNK_WORK // (trace.flops + trace.bytes + 1) // 128, 1) * 128
-        partials = np.empty((-(-sites.count // chunk), len(trace.sums), trace.columns))
+        length = sites.count // sites.parts
+        partials = np.empty((sites.parts * -(-length // chunk), len(trace.sums), trace.columns))
         tables = [sites.neighbours(displacement) for displacement in trace.displacements]
-        header = [sites.start, sites.start + sites.count, chunk, self.pointer(partials)]
+        header = [sites.start, sites.parts, length, chunk, self.pointer(partials)]
         words = np.array([*header, *(buffer.origin for buffer in buffers), *map(self.pointer, tables)], np.int64)
         words = np.concatenate([words, np.array(numbers, np.float64).view(np.int64)])
         width = min([sites.lanes, *(storage.layout.tile for storage in trace.storages if storage.layout.tile > 1)])
@@ -139,7 +140,7 @@ class CpuDevice(Device):
         packed = self.empty(blocks * -(-rows // self.lanes) * terms * width * 2 * self.lanes, self.fastest.dtype)
         chunk = max(_CHUNK_WORK // (40 * terms * rows * width), 1)
         sizes = [terms, rows, width, *(stride // 4 for stride in matrices.strides), conjugate << 31]
-        words = np.array([0, blocks, chunk, 0, self.pointer(packed), self.pointer(matrices), *sizes])
+        words = np.array([0, 1, blocks, chunk, 0, self.pointer(packed), self.pointer(matrices), *sizes])
         Launches(self._team, [_over_chunks(self._native(print_pack, self.lanes, self.fastest), words, None)])()
         return packed
 
@@ -149,5 +150,5 @@ class CpuDevice(Device):
         function = self._native(print_block_product, self.lanes, *sizes, *types, addend is not None)
         chunk = max(_CHUNK_WORK // (8 * prod(sizes)), 1)
         arrays = (matrices.packed, matrices.index, x.data, out.data, (addend or out).data)
-        words = np.array([0, matrices.blocks, chunk, 0, *map(self.pointer, arrays)])
+        words = np.array([0, 1, matrices.blocks, chunk, 0, *map(self.pointer, arrays)])
         return Launches(self._team, [_over_chunks(function, words, arrays)])
