@@ -44,8 +44,7 @@ class GpuStandIn(Device):
         return rounded(matrices.conj() if conjugate else matrices)
 
     def bind_block_product(self, matrices, out, x, addend):
-        plan = blocks.plan_product(matrices.terms, matrices.rows, matrices.width, x.columns)
-        self.compile(blocks.print_product(plan, x.precision, out.precision, addend is not None))
+        self.compile(blocks.product_for(matrices, out, x, addend)[1])
 
         def step():
             rows = rounded(x.data.astype(np.float32).view(np.complex64)).reshape(-1, matrices.width, x.columns)

@@ -1,6 +1,9 @@
 """The one dense operation of the devices: many small complex matrices times gathered blocks of rows."""
 
+from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from quarkstream.devices.buffer import Buffer, Sites
 from quarkstream.devices.device import Device
@@ -37,6 +40,11 @@ class Rows(Buffer):
         return self.data.view("complex64" if self.precision is F32 else "uint32").reshape(*leading, self.columns)
 
 
+@lru_cache(maxsize=64)
+def _in_order(device: Device, blocks: int) -> Any:
+    return device.asarray(np.arange(blocks, dtype=np.uint32))
+
+
 class BlockMatrices:
     """Matrices [block, term, row, width], stored as the device multiplies them fastest: in its narrowest precision.
 
@@ -48,7 +56,7 @@ class BlockMatrices:
         self.blocks, self.terms, self.rows, self.width = matrices.shape
         if self.width % WIDTH_MULTIPLE or matrices.dtype.name not in ("complex64", "uint32"):
             raise ValueError(f"blocks must be as `Rows.matrix` gives them, and a multiple of {WIDTH_MULTIPLE} wide")
-        index = device.xp.arange(self.blocks) if index is None else index
+        index = _in_order(device, self.blocks) if index is None else index
         self.index = device.xp.ascontiguousarray(index.reshape(self.blocks, self.terms), "uint32")
         self.packed = device.pack_blocks(matrices, conjugate)
 

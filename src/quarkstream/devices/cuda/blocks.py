@@ -7,10 +7,13 @@ eight real ones: (re, -im) makes the real parts of the result, and (im, re) the 
 from functools import cache
 from typing import NamedTuple
 
+from quarkstream.devices.blocks import BlockMatrices
+from quarkstream.devices.buffer import Buffer
 from quarkstream.devices.cuda.prelude import HALF
-from quarkstream.kernel.ir import F16, Type
+from quarkstream.kernel.ir import F16, F32, Type
 
 _SHARED_BYTES = 40_000
+_MANY_BLOCKS = 2048  # so many fill a card with one warp each
 
 
 def fragments(blocks: int, terms: int, rows: int, width: int) -> int:
@@ -73,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(32 * SPLIT * JOBS_TOGETHER) product
   const unsigned first_column = job % JOBS_PER_BLOCK / (TILES / ROW_TILES) * COLUMN_TILES * 4;
   matrices += ((size_t)block * TILES + tile) * STEPS * 32 + lane;
   float sums[ROW_TILES][COLUMN_TILES][4] = {};
-#pragma unroll 6
+#pragma unroll (EACH <= 12 ? EACH : 6)
   for (unsigned i = 0; i < EACH; i++) {
     const unsigned step = part * EACH + i;
     if (STEPS % SPLIT && step >= STEPS) break;
@@ -139,12 +142,16 @@ class Plan(NamedTuple):
 
 
 @cache
-def plan_product(terms: int, rows: int, width: int, columns: int) -> Plan:
+def plan_product(
+    terms: int, rows: int, width: int, columns: int, many_blocks: bool = False, x_type: Type = F32
+) -> Plan:
     tiles, steps = -(-rows // 16), terms * width // 8
     row_tiles = max(count for count in (1, 2, 3) if tiles % count == 0)
     passes = -(-columns // 24)
     column_tiles = -(-columns // (4 * passes))
-    split = max(min(steps // 12, 16, _SHARED_BYTES // (512 * row_tiles * column_tiles)), 1)
+    # Short sums hide the latency of few blocks. Among many, a warp loses only the time to round x.
+    each = 6 if not many_blocks else steps if x_type is F16 else 12
+    split = max(min(steps // each, 16, _SHARED_BYTES // (512 * row_tiles * column_tiles)), 1)
     jobs = tiles // row_tiles * passes
     return Plan(terms, rows, width, columns, row_tiles, column_tiles, split, jobs, 4 if split == 1 else 1)
 
@@ -154,3 +161,10 @@ def print_product(plan: Plan, x_type: Type, out_type: Type, has_addend: bool) ->
     constants = {name.upper(): value for name, value in plan._asdict().items()} | {"HAS_ADDEND": int(has_addend)}
     constants |= {name: "half2" if kind is F16 else "float2" for name, kind in (("X", x_type), ("Out", out_type))}
     return "".join(f"#define {name} {value}\n" for name, value in constants.items()) + HALF + _COMPLEX + _MMA + _PRODUCT
+
+
+def product_for(matrices: BlockMatrices, out: Buffer, x: Buffer, addend: Buffer | None) -> tuple[Plan, str]:
+    """The plan and the source of one product."""
+    sizes = (matrices.terms, matrices.rows, matrices.width, x.columns)
+    plan = plan_product(*sizes, matrices.blocks >= _MANY_BLOCKS, x.precision)
+    return plan, print_product(plan, x.precision, out.precision, addend is not None)

@@ -22,8 +22,10 @@ from quarkstream.errors import DeviceError, OutOfMemoryError
 from quarkstream.kernel.ir import F16, Type
 from quarkstream.kernel.storage import Element, Layout
 from quarkstream.kernel.trace import Trace
+from quarkstream.launcher import share_of_cores
 
 Module = Callable[[str], Any]  # finds a kernel by name, waiting for the compiler if need be
+_GRAPH_COST = 32  # launches that take the host as long as making a small graph
 
 
 class CudaDevice(Device):
@@ -45,7 +47,7 @@ class CudaDevice(Device):
         self.architecture = int(cupy.cuda.Device(index).compute_capability)
         self._largest_pooled = cupy.cuda.runtime.getDeviceProperties(index)["totalGlobalMem"] // 24
         # A recorded program's kernels compile side by side, while the next ones are traced.
-        self._compilers = ThreadPoolExecutor(8, "quarkstream-nvrtc")
+        self._compilers = ThreadPoolExecutor(min(share_of_cores(), 12), "quarkstream-nvrtc")
         self._compiled = cache(self._compile)
         self.module = cache(self._module)
 
@@ -62,9 +64,11 @@ class CudaDevice(Device):
 
     def free_bytes(self) -> int:
         pool = self.xp.get_default_memory_pool()
-        if pool.free_bytes() > cupy.cuda.runtime.memGetInfo()[0]:
-            pool.free_all_blocks()  # memory is short, and a small field in a large spare block would pin all of it
-        return int(cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes())
+        unclaimed, spare = cupy.cuda.runtime.memGetInfo()[0], pool.free_bytes()
+        if spare < unclaimed / 2:
+            return int(unclaimed + spare)
+        pool.free_all_blocks()  # memory is short, and what stays in the pool may be in pieces too small to use
+        return int(cupy.cuda.runtime.memGetInfo()[0])
 
     def compresses(self, precision: Type, columns: int) -> bool:
         return precision is not F16
@@ -75,7 +79,8 @@ class CudaDevice(Device):
         try:
             if size <= self._largest_pooled:
                 return xp.empty(length, dtype)
-            xp.get_default_memory_pool().free_all_blocks()
+            if size > cupy.cuda.runtime.memGetInfo()[0] / 2:
+                xp.get_default_memory_pool().free_all_blocks()
             self.require(size, "a field")
             return xp.ndarray(length, dtype, xp.cuda.MemoryPointer(xp.cuda.Memory(size), 0))
         except (cupy.cuda.memory.OutOfMemoryError, cupy.cuda.runtime.CUDARuntimeError) as error:
@@ -126,7 +131,7 @@ class CudaDevice(Device):
     def bind(self, trace: Trace, sites: Sites, buffers: Sequence[Buffer], numbers: Sequence[float]) -> Step:
         module, name, shape = self._compiled(trace, len(numbers))
         grid = -(-sites.count // shape.sites)
-        partials = self.empty(len(trace.sums) * trace.columns * grid, np.float64)
+        partials = self.empty(len(trace.sums) * trace.columns * grid, np.float64) if trace.sums else np.int64(0)
         arrays = [np.int64(buffer.origin) for buffer in buffers]
         tables = [sites.neighbours(displacement) for displacement in trace.displacements]
         arguments = (np.uint32(sites.start), np.uint32(sites.count), partials, *arrays, *tables)
@@ -143,29 +148,23 @@ class CudaDevice(Device):
         sizes = (fragments, *matrices.shape[1:], *(stride // matrices.itemsize for stride in matrices.strides))
         flip = np.uint32(conjugate << 31)
         arguments = (packed, np.int64(self.pointer(matrices)), flip, *map(np.int64, sizes))
-        self.launcher(
-            self.module(blocks.print_pack(matrices.itemsize == 4)),
-            "pack",
-            -(-fragments // 256),
-            256,
-            *arguments,
-            alive=(),
-        )()
+        module = self.module(blocks.print_pack(matrices.itemsize == 4))
+        self.launcher(module, "pack", -(-fragments // 256), 256, *arguments, alive=())()
         return packed
 
     def bind_block_product(self, matrices: BlockMatrices, out: Buffer, x: Buffer, addend: Buffer | None) -> Step:
-        plan = blocks.plan_product(matrices.terms, matrices.rows, matrices.width, x.columns)
-        module = self.module(blocks.print_product(plan, x.precision, out.precision, addend is not None))
+        plan, source = blocks.product_for(matrices, out, x, addend)
+        module = self.module(source)
         jobs = matrices.blocks * plan.jobs_per_block
         arguments = (np.uint32(jobs), matrices.packed, matrices.index, x.data, out.data, (addend or out).data)
         return self.launcher(module, "product", -(-jobs // plan.jobs_together), plan.threads, *arguments, alive=())
 
     def fuse(self, steps: Sequence[Step]) -> Step:
-        """Run the steps directly the first time, which loads their code, and from then on as one CUDA graph."""
+        """Run the steps directly at first, which loads their code, and as one CUDA graph once that is worth making."""
         directly = super().fuse(steps)
-        if any(map(is_on_host, steps)):
+        if len(steps) < 2 or any(map(is_on_host, steps)):
             return directly
-        runs = 0
+        runs, direct_runs = 0, 1 + _GRAPH_COST // len(steps)
 
         @cache
         def graph() -> Any:
@@ -180,7 +179,7 @@ class CudaDevice(Device):
         def replay() -> None:
             nonlocal runs
             runs += 1
-            if runs == 1 or len(steps) < 2:
+            if runs <= direct_runs:
                 directly()
             else:
                 graph().launch(self.xp.cuda.get_current_stream())

@@ -1,11 +1,13 @@
 """How a field lies in GPU memory."""
 
+from functools import cache
 from math import gcd
 
 from quarkstream.kernel.ir import F16, Type
 from quarkstream.kernel.storage import Element, Layout
 
 
+@cache
 def gpu_layout(element: Element, kind: Type, columns: int, tile: int) -> tuple[Layout, int]:
     """[tile of sites, piece, site, column, 16 bytes of components], so a warp reads each piece in one sweep.
 

@@ -6,6 +6,7 @@ from quarkstream.errors import KernelError
 from quarkstream.kernel.ir import F16
 from quarkstream.kernel.trace import Trace
 
+_MOST_THREADS = 1024  # in a block, which holds all columns of a site
 # A stencil that waits on the caches gains from more warps: (live registers, the cap that leaves room).
 _REGISTER_CAPS = ((96, 128), (140, 168))
 
@@ -26,8 +27,10 @@ def launch_shape(trace: Trace) -> Shape:
     halves = any(storage.type is F16 and storage.columns > 1 for storage in trace.storages)
     pair = 2 if halves and trace.columns % 2 == 0 else 1
     groups = trace.columns // pair
-    if groups > 1024:
-        raise KernelError(f"{trace.name}: a GPU kernel takes at most 1024 columns, not {trace.columns}")
+    if groups > _MOST_THREADS:
+        raise KernelError(
+            f"{trace.name}: a GPU kernel takes at most {_MOST_THREADS * pair} columns, not {trace.columns}"
+        )
     # Small blocks keep more warps busy, but each block leaves partial sums to add.
     threads = 256 if trace.sums else 128
     shape = Shape(pair, groups, 1 << max((threads // groups).bit_length() - 1, 0), 1)
