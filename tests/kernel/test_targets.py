@@ -78,6 +78,21 @@ def test_coarse_levels_zero_columns_and_the_roofline_through_nvrtc():
     assert np.all(values.to_numpy() == 1)
 
 
+@pytest.mark.parametrize("device", [GpuStandIn, pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("solver", ["bicgstab", "multigrid"])
+def test_a_rehearsal_changes_no_bit(device, solver, monkeypatch):
+    links, source = oracle.links(DIMS, roughness=0.3), oracle.spinor(DIMS, columns=2)
+    solutions = []
+    for is_cold in (True, False):
+        monkeypatch.setattr("quarkstream.devices.cache.has_missed", lambda is_cold=is_cold: is_cold)
+        U = qs.GaugeField.from_numpy(links, device if device == "cuda" else device())
+        D, U.lattice.derived["rehearsed"] = qs.WilsonClover(U, mass=0.1, csw=1.0), set()
+        method = qs.Multigrid(D, setup_iterations=16) if solver == "multigrid" else solver
+        solutions.append(D.solve(qs.Spinor.from_numpy(source, U.device), 1e-2, solver=method).to_numpy())
+        assert bool(U.lattice.derived["rehearsed"]) == is_cold
+    assert np.array_equal(*solutions)
+
+
 class OlderCards(GpuStandIn):
     """Compiles with CUDA 12, as CUDA 13 has dropped cards before Turing."""
 

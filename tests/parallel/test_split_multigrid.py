@@ -24,7 +24,7 @@ def test_coarse_products_and_their_inverse(device, grid, coarse):
     def work():
         lattice = qs.Lattice(coarse, device)
         level, asarray = Grid(lattice, lattice.local_dims, ROWS), lattice.device.asarray
-        x, y, z, t = lattice.device.to_host(level.coordinates)
+        x, y, z, t = level.coordinates
         own, half = (lambda array: array[lattice.box][t, z, y, x]), level.half
         odd = Rows.of(lattice.device, asarray(own(v)[half:]))
         out, hops = level.vector(COLUMNS), asarray(own(matrices))

@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import oracle
 import pytest
@@ -58,7 +59,7 @@ def test_coarsest_level_too_large_to_invert(device, links, monkeypatch):
     solve_and_check(D, qs.Multigrid(D, blocks=[(2, 2, 2, 2)], vectors=8), 25)
 
 
-@pytest.mark.parametrize(("dims", "roughness"), [((6, 2, 10, 14), 0.3), ((4, 4, 4, 4), 0.0)])
+@pytest.mark.parametrize(("dims", "roughness"), [((6, 2, 10, 14), 0.3), ((6, 6, 6, 6), 0.3), ((4, 4, 4, 4), 0.0)])
 def test_uneven_blocks_and_a_free_field(device, dims, roughness):
     solve_and_check(operator(oracle.links(dims, roughness=roughness), device, mass=-0.5 * roughness), "multigrid", 20)
 
@@ -89,6 +90,8 @@ def test_saved_setup_serves_only_its_own_gauge_field(device, links, tmp_path):
     assert qs.Multigrid.load(path, again).plan == setup.plan
     solve_and_check(again, "multigrid", 25)
     assert again.last_solve.setup_seconds < 0.01
+    saved, kept = (s.fine.basis().to_numpy() for s in (setup, qs.Multigrid.of(again)))
+    assert error(kept, saved) < 5e-3  # so both parities came back, and were orthonormal
     changed = links.copy()
     changed[2, 1, 1, 1, 1] = changed[0, 0, 0, 0, 0]
     other = operator(changed, device)
@@ -96,6 +99,12 @@ def test_saved_setup_serves_only_its_own_gauge_field(device, links, tmp_path):
         qs.Multigrid.load(path, other)
     with pytest.raises(qs.InputError, match="another gauge field"):
         other.solve(noise(other), solver=setup)
+    with h5py.File(path, "r+") as file:
+        file["level1"].attrs["vectors"] = 16
+    with pytest.raises(qs.InputError, match="damaged"):
+        qs.Multigrid.load(path, D)
+    with pytest.raises(qs.InputError, match="no folder"):
+        setup.save(tmp_path / "missing" / "setup.h5")
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(qs.InputError, match="cannot read"):
         qs.Multigrid.load(path, D)
@@ -121,6 +130,19 @@ def test_supercritical_mass_still_ends_in_the_right_answer(device):
     assert error((D @ D.solve(source, solver="multigrid")).to_numpy(), source.to_numpy()) <= 1e-10
 
 
+def test_failed_multigrid_hands_narrower_batches_to_bicgstab(links, monkeypatch):
+    device = CpuDevice()
+    D = operator(links, device)
+    source = noise(D, 4)
+    qs.Multigrid.of(D)
+    monkeypatch.setattr("quarkstream.solvers.strategy._too_slow", lambda *_: "it is stopped")
+    monkeypatch.setattr(device, "free_bytes", lambda: 1800 * np.prod(DIMS))
+    solution = D.solve(source, solver="multigrid")
+    assert (D.last_solve.solver, D.last_solve.notes[-1]) == ("bicgstab", "multigrid failed at this mass")
+    assert qs.Multigrid.of(D).scratch_bytes() == 0
+    assert ((D @ solution - source).norm2() / source.norm2()).max() <= 1e-20
+
+
 def test_short_memory_means_smaller_batches_or_a_refusal(links, monkeypatch):
     device = CpuDevice()
     D = operator(links, device)
@@ -136,7 +158,10 @@ def test_short_memory_means_smaller_batches_or_a_refusal(links, monkeypatch):
         D.solve(noise(D))
 
 
-@pytest.mark.parametrize("options", [{"levels": 5}, {"vectors": 10}, {"blocks": [(1, 1, 1, 1)]}, {"smoothing": [1, 2]}])
+@pytest.mark.parametrize(
+    "options",
+    [{"levels": 5}, {"vectors": 10}, {"blocks": [(1, 1, 1, 1)]}, {"smoothing": [1, 2]}, {"blocks": (4, 4, 4, 4)}],
+)
 def test_bad_options(links, options):
     with pytest.raises(qs.InputError):
         qs.Multigrid(operator(links, "cpu"), **options)

@@ -27,8 +27,8 @@ class Costs(NamedTuple):
 
 
 # Fitted to `quarkstream bench` on an H200, and on two cores with AVX2.
-_GPU = Costs(Cost(0.015, 0.08, 0.068), Cost(65, 220, 0), Cost(2.6, 3.0, 1.7))
-_CPU = Costs(Cost(0.1, 15, 22), Cost(100, 51_000, 0), Cost(7, 560, 380))
+_GPU = Costs(Cost(0.015, 0.08, 0.068), Cost(42, 200, 0), Cost(2.2, 3.0, 1.55))
+_CPU = Costs(Cost(0.1, 15, 22), Cost(100, 44_000, 0), Cost(7, 560, 380))
 
 
 def _optimism(lattice: Lattice) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from quarkstream.devices import Buffer, Kernel, Scalars
+from quarkstream.devices import Buffer, Kernel, Program, Scalars
 from quarkstream.dirac.hop import store
 from quarkstream.kernel.algebra import inner, norm2
 from quarkstream.kernel.ir import F16, F32, Type
@@ -64,6 +64,7 @@ class FlexibleGmres(Method):
         self.reach = 1e-3 if precision is F16 else REACH[F32]
         self.rhs = self.correction = M.vector()
         self._basis, self._directions = ([M.vector(precision) for _ in range(size)] for _ in range(2))
+        self._programs: dict[tuple[str, int], Program] = {}
         self._overlaps = [Scalars(M.device, M.columns, Element((j + 1,))) for j in range(size)]
         self._lengths2 = [Scalars(M.device, M.columns) for _ in range(size + 1)]
         self._weights, self.residual2 = Scalars(M.device, M.columns, Element((size,))), Scalars(M.device, M.columns)
@@ -74,24 +75,39 @@ class FlexibleGmres(Method):
         blas.norm2_into(self.rhs, self._lengths2[0])
         blas.copy(self.residual2, self._lengths2[0])
 
+    def _normalise(self, j: int) -> None:
+        normalise(self._basis[j], self.rhs, self._lengths2[j])
+
     def _extend(self, j: int) -> None:
         w, basis, z = self.rhs, self._basis[: j + 1], self._directions[j]
-        normalise(basis[j], w, self._lengths2[j])
-        self.preconditioner(z, basis[j])
         if z.precision is not w.precision:
             blas.copy(w, z)
         self.M.apply(z if z.precision is w.precision else w, store, w)
         _overlaps(w, basis, self._overlaps[j])
         _project_out(w, basis, self._overlaps[j], self._lengths2[j + 1])
 
-    def _minimise(self) -> None:
-        _least_squares(self._overlaps[: self._done], self._lengths2[: self._done + 1], self._weights, self.residual2)
+    def _minimise(self, j: int) -> None:
+        _least_squares(self._overlaps[: j + 1], self._lengths2[: j + 2], self._weights, self.residual2)
+
+    def _replay(self, part: Callable[[int], None]) -> None:
+        """A part of this iteration, recorded on first use: preparing launches takes longer than small ones run."""
+        key = (part.__name__, self._done)
+        if key not in self._programs:
+            with self.M.device.record() as program:
+                part(self._done)
+            self._programs[key] = program
+        self._programs[key]()
+
+    def _iterate(self) -> None:
+        self._replay(self._normalise)
+        self.preconditioner(self._directions[self._done], self._basis[self._done])
+        self._replay(self._extend)
 
     def advance(self) -> int:
-        self._extend(self._done)
+        self._iterate()
+        self._replay(self._minimise)
         self._done += 1
         self.exhausted = self._done == self.size
-        self._minimise()
         return 1
 
     def finish(self, out: Buffer | None = None) -> None:
@@ -100,8 +116,9 @@ class FlexibleGmres(Method):
     def solve_into(self, out: Buffer) -> None:
         """All `size` iterations on `rhs`. Nothing waits for the device, so this can be recorded."""
         blas.norm2_into(self.rhs, self._lengths2[0])
-        for j in range(self.size):
-            self._extend(j)
-        self._done = self.size
-        self._minimise()
+        self._done = 0
+        for _ in range(self.size):
+            self._iterate()
+            self._done += 1
+        self._minimise(self.size - 1)
         self.finish(out)

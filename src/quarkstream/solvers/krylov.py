@@ -10,10 +10,11 @@ from quarkstream.dirac.schur import SchurOperator
 from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.kernel.ir import F16, F32, F64, Type
 from quarkstream.lattice.random import fill_with_signs
+from quarkstream.solvers.arnoldi import arnoldi, gmres_roots
 from quarkstream.solvers.bicgstab import BiCGStab
 from quarkstream.solvers.cg import ConjugateGradient
 from quarkstream.solvers.method import Method
-from quarkstream.solvers.polynomial import PolynomialInverse, arnoldi, gmres_roots
+from quarkstream.solvers.polynomial import PolynomialInverse
 
 DEGREE = 16
 

@@ -1,5 +1,9 @@
 """Estimates of what a solve will allocate, and the batch of columns that fits."""
 
+from copy import copy
+from typing import TypeVar
+
+from quarkstream.devices import Buffer
 from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.errors import OutOfMemoryError
 from quarkstream.kernel.ir import F32, F64
@@ -7,6 +11,7 @@ from quarkstream.lattice import Lattice
 
 MOST_COLUMNS = 16  # wider batches save little more link traffic, and fit the caches worse
 _MARGIN = 1.05
+SomeBuffer = TypeVar("SomeBuffer", bound=Buffer)
 
 
 def free_bytes(lattice: Lattice) -> float:
@@ -34,8 +39,8 @@ def operator_bytes(D: WilsonClover) -> float:
 
 
 def column_bytes(lattice: Lattice, bytes_per_real: float) -> float:
-    """Of one column's vectors on odd sites, and its site norms."""
-    return (12 * bytes_per_real + 16) * lattice.local_volume
+    """Of one column's vectors on odd sites."""
+    return 12 * bytes_per_real * lattice.local_volume
 
 
 def batch_width(lattice: Lattice, columns: int, fixed: float, per_column: float) -> int:
@@ -48,3 +53,10 @@ def batch_width(lattice: Lattice, columns: int, fixed: float, per_column: float)
     fitting = max(fitting // 2 * 2, 1)
     width = -(-columns // -(-columns // fitting))
     return min(width + width % 2, fitting)
+
+
+def overlaid(buffer: SomeBuffer, scratch: Buffer) -> SomeBuffer:
+    """A buffer of the same kind in the memory of `scratch`, which is at least as large and not in use meanwhile."""
+    twin, data = copy(buffer), scratch.data.view(buffer.data.dtype)[: buffer.data.size]
+    Buffer.__init__(twin, buffer.sites, buffer.element, buffer.precision, buffer.columns, buffer.layout, data)
+    return twin

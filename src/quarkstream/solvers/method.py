@@ -46,6 +46,7 @@ class Method(ABC):
     rhs: Any
     correction: Any
     residual2: Scalars  # |rhs - M correction|²
+    size = 1  # iterations that differ in their kernels
     exhausted = False  # whether it must be started again before it can advance
 
     @abstractmethod

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quarkstream import progress
+from quarkstream.arguments import real_number, require_type, whole_number
 from quarkstream.devices import Kernel, Scalars
 from quarkstream.dirac.wilson import QuarkField, WilsonClover, dirac
 from quarkstream.errors import ConvergenceError, InputError
@@ -114,7 +115,7 @@ def _check(shifts: Sequence[float], tol: float) -> list[float]:
         or not all(0 <= v < np.inf for v in values)
     ):
         raise InputError(f"shifts must be a list of finite numbers, zero or more, not {shifts!r}")
-    if not 0 < tol < 1:
+    if not 0 < real_number("tol", tol, 0, 1) < 1:
         raise InputError(f"tol must be between 0 and 1, not {tol!r}")
     return list(map(float, values))
 
@@ -126,8 +127,9 @@ def multishift_cg(
 
     `tol` bounds the true relative residual of every shift and column, or this raises.
     """
+    require_type(D, WilsonClover, "multishift_cg")
     D.check(source)
-    shifts = _check(shifts, tol)
+    shifts, max_iterations = _check(shifts, tol), whole_number("max_iterations", max_iterations, 1, 2**63)
     fields = 2 * len(shifts) + 3
     source.device.require(fields * 192 * source.columns * source.sites.count, f"CG with {len(shifts)} shifts")
     r = source.copy(F64)

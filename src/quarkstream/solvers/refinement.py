@@ -22,6 +22,17 @@ _PATIENCE = 1000  # products without a new best residual, at least, before a met
 Watcher = Callable[[list[float], int], str | None]
 
 
+def launch_everything(system: System, method: Method) -> None:
+    """Each kernel that refining by this method can need, for a rehearsal."""
+    system.residual(method.rhs, np.ones((system.lattice.dims[3], system.columns)))
+    method.start(False)
+    for _ in range(method.size):
+        method.advance()
+        method.finish()
+    system.correct(method.correction, np.zeros(system.columns))
+    system.slice_norms(method.rhs)
+
+
 class Refinement:
     """The state of one batch of columns, which several methods may take turns to improve."""
 
@@ -47,7 +58,7 @@ class Refinement:
             self.report.history.append((self.iterations, self.residual))
             factors, stage, excess = scale, "global", relative / self.tol
             if self.residual <= self.tol:
-                excess, factors, open_slices = self._examine_slices()
+                excess, factors, open_slices = self._examine_slices(method)
                 if excess.max() <= 1:
                     return None
                 stage, resume = "slices", False
@@ -63,13 +74,13 @@ class Refinement:
                 return reason
             resume = stage == "global"
 
-    def _examine_slices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _examine_slices(self, method: Method) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each column, the factor by which its residual must still fall and its scale; and the open slices.
 
         Far from the source a heavy quark's solution lies below the global residual. Slices that are good enough are
         left out of the next right-hand side, so that their rounding errors do not drown the others.
         """
-        residual, solution = self.system.slice_norms()
+        residual, solution = self.system.slice_norms(scratch=method.rhs)
         relative = np.linalg.norm(residual, axis=0) / self.norms
         self.residual = float(relative.max())
         rounding = _ROUNDING * (np.roll(solution, 1, 0) + solution + np.roll(solution, -1, 0))

@@ -1,7 +1,7 @@
 """The methods that a solve tries, in order, and the move from BiCGStab to multigrid."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,18 +9,21 @@ from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.solvers.choice import Forecast
 from quarkstream.solvers.krylov import krylov_attempts
-from quarkstream.solvers.memory import column_bytes, free_bytes, require_memory
+from quarkstream.solvers.memory import column_bytes, free_bytes, operator_bytes, require_memory
 from quarkstream.solvers.method import Method
-from quarkstream.solvers.multigrid.hierarchy import RESTART, Multigrid
-from quarkstream.solvers.refinement import Refinement, Watcher
+from quarkstream.solvers.multigrid.hierarchy import Multigrid
+from quarkstream.solvers.multigrid.plan import restart_length
+from quarkstream.solvers.refinement import Refinement, Watcher, launch_everything
+from quarkstream.solvers.rehearsal import rehearse
 from quarkstream.solvers.report import SolveReport
+from quarkstream.solvers.system import System
 
 _SWITCH = "multigrid is expected to be faster"
+_WINDOW = 18  # iterations, over which multigrid is judged
 
 
 def _too_slow(trail: list[float], products_per_step: int) -> str | None:
-    window = 3 * RESTART
-    return "it converges slowly" if len(trail) > window and trail[-1] > 0.03 * trail[-1 - window] else None
+    return "it converges slowly" if len(trail) > _WINDOW and trail[-1] > 0.03 * trail[-1 - _WINDOW] else None
 
 
 class Strategy:
@@ -35,10 +38,24 @@ class Strategy:
         if solver == "multigrid" or (solver == "auto" and self._learnt["multigrid"]):
             self._set_up()
 
+    def fixed_bytes(self) -> float:
+        """What a solve has yet to allocate for any number of columns, less what it can reuse."""
+        return operator_bytes(self.D) - (self.multigrid.scratch_bytes() if self.multigrid else 0)
+
     def column_bytes(self) -> float:
-        fastest = self.D.lattice.device.fastest.bytes
-        per_real = 9 + (2 * RESTART + 3) * fastest if self.multigrid else self.krylov[0].bytes_per_real
-        return column_bytes(self.D.lattice, per_real)
+        lattice = self.D.lattice
+        gmres = 10 + 2 * restart_length(lattice) * lattice.device.fastest.bytes
+        return column_bytes(lattice, gmres if self.multigrid else self.krylov[0].bytes_per_real)
+
+    def rehearse(self, make_system: Callable[[WilsonClover], System], columns: int) -> None:
+        """Have the kernels of a Krylov solve compiled, with those that prepare the operator."""
+        first = self.krylov[0]
+        if not self.multigrid:
+            rehearse(
+                self.D,
+                (first.description, columns),
+                lambda D: launch_everything(make_system(D), first.make(D, columns)),
+            )
 
     def _set_up(self) -> None:
         started = time.perf_counter()
@@ -56,13 +73,17 @@ class Strategy:
         self.report.notes.append(note)
         self.multigrid, self._learnt["multigrid"] = None, False
 
-    def _attempts(self, columns: int, forecast: Forecast) -> Iterator[tuple[str, Method, Watcher | None]]:
-        D, lattice = self.D, self.D.lattice
+    def _rehearsed(self, method: Method, system: System) -> Method:
+        rehearse(self.D, (method.name, system.columns), lambda _: launch_everything(system, method))
+        return method
+
+    def _attempts(self, system: System, forecast: Forecast) -> Iterator[tuple[str, Method, Watcher | None]]:
+        D, lattice, columns = self.D, self.D.lattice, system.columns
         if self.multigrid:
-            yield "multigrid", self.multigrid.method(D, columns), _too_slow
+            yield "multigrid", self._rehearsed(self.multigrid.method(D, columns), system), _too_slow
             if free_bytes(lattice) > max(lattice.ranks.gather(1.8 * columns * self.column_bytes())):
                 yield "a stronger multigrid", self.multigrid.method(D, columns, effort=3), _too_slow
-            self._give_up_multigrid("multigrid failed at this mass")
+            return
         may_switch = self.solver == "auto" and self._learnt["multigrid"] is None and lattice.device.has_block_product
 
         def switch(trail: list[float], products_per_step: int) -> str | None:
@@ -78,7 +99,7 @@ class Strategy:
         D, columns = self.D, refinement.system.columns
         has_setup = D.shared.find("multigrid") is not None
         forecast = Forecast(D.lattice, columns, batches, self.tol, has_setup, self._learnt["credit"])
-        for description, method, watcher in self._attempts(columns, forecast):
+        for description, method, watcher in self._attempts(refinement.system, forecast):
             self.report.solver, products = method.name, method.products_per_iteration
             reason = refinement.run(method, watcher)
             del method
@@ -91,4 +112,8 @@ class Strategy:
                 self._learnt["multigrid"] = True
                 self._set_up()
                 return False
+        if self.multigrid:  # BiCGStab needs more memory for a column
+            self.multigrid.release()
+            self._give_up_multigrid("multigrid failed at this mass")
+            return False
         raise ConvergenceError(f"no solver reached a residual of {self.tol:g}: {reason}")

@@ -102,10 +102,13 @@ class System:
         equation = self._equation
         _correct(correction, self._factor.set(factors), equation.solution, equation.first, columns=self.columns)
 
-    def slice_norms(self) -> np.ndarray:
-        """The norms of the full system's residual and of the solution, with axes [which, t, column]."""
+    def slice_norms(self, scratch: Field) -> np.ndarray:
+        """The norms of the full system's residual and of the solution, with axes [which, t, column].
+
+        It overwrites `scratch`, a vector like those of `residual`.
+        """
         lattice, volume, times = self.lattice, self.lattice.local_volume, self.lattice.local_dims[3]
-        norms = self.device.empty(2 * self.columns * volume, float)
+        norms = scratch.data.view(float)[: 2 * self.columns * volume]
         layout = Layout.strided(_TWO_NORMS, (self.columns * volume,), 1, volume)
         out = Buffer.wrap(lattice.sites, _TWO_NORMS, norms, self.columns, layout)
         _site_norms(lattice.natural_index, out, self._equation, precision=F64, columns=self.columns)

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from quarkstream.arguments import require_type
 from quarkstream.devices import Kernel
 from quarkstream.dirac.laplace import spatial_neighbours, spins_as_columns
 from quarkstream.dirac.wilson import WilsonClover, dirac
-from quarkstream.errors import InputError
+from quarkstream.gauge.reordering import launch_both_parities
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import COLOUR_VECTOR, SPINOR
 from quarkstream.kernel.tracer import Site
@@ -23,11 +24,10 @@ def laplacian_eigenpairs(U: GaugeField, count: int, tol: float = 1e-10, *, seed:
 
     `vectors` is a field of colour vectors, orthonormal on each slice. `tol` bounds every |A v - value v|.
     """
-    if not isinstance(U, GaugeField):
-        raise InputError(f"laplacian_eigenpairs needs a GaugeField, not {type(U).__name__}")
+    require_type(U, GaugeField, "laplacian_eigenpairs")
 
     def step(out: Field, v: Field, a: float, b: float, c: float) -> None:
-        _laplace_step(spins_as_columns(out), U, spins_as_columns(v), a, b, c)
+        launch_both_parities(*_laplace_step.trace(spins_as_columns(out), U, spins_as_columns(v), a, b, c))
 
     return lowest_eigenpairs(Problem("the Laplacian", step, 4, U.lattice, COLOUR_VECTOR, True), count, tol, seed)
 
@@ -41,10 +41,10 @@ def _normal_step(
 
 def normal_eigenpairs(D: WilsonClover, count: int, tol: float = 1e-10, *, seed: int = 0) -> Eigenpairs:
     """The lowest eigenpairs of D†D. `vectors` is a Spinor of `count` columns. `tol` bounds every |D†D v - value v|."""
-    if not isinstance(D, WilsonClover):
-        raise InputError(f"normal_eigenpairs needs a WilsonClover, not {type(D).__name__}")
+    require_type(D, WilsonClover, "normal_eigenpairs")
 
     def step(out: Field, v: Field, a: float, b: float, c: float) -> None:
-        _normal_step(out, D.site_term, D.links(F64, v.columns), D @ v, v, a, b, c, not D.is_adjoint)
+        operator = (D.site_term, D.links(F64, v.columns))
+        launch_both_parities(*_normal_step.trace(out, *operator, D @ v, v, a, b, c, not D.is_adjoint))
 
     return lowest_eigenpairs(Problem("D†D", step, 12, D.lattice, SPINOR, False), count, tol, seed)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quarkstream import progress
+from quarkstream.arguments import real_number, whole_number
 from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.kernel.storage import SPINOR, Element
 from quarkstream.lattice import Field, Lattice, Spinor
@@ -138,17 +139,15 @@ def _converge(space: _Subspace, count: int, tol: float) -> tuple[np.ndarray, np.
 
 
 def lowest_eigenpairs(problem: Problem, count: int, tol: float, seed: int) -> Eigenpairs:
-    most = min(problem.dimension, MAX_COUNT)
-    if not isinstance(count, int | np.integer) or not 1 <= count <= most:
-        raise InputError(f"count must be a whole number from 1 to {most}, not {count!r}")
-    if not 0 < tol < 1:
+    count = whole_number("count", count, 1, min(problem.dimension, MAX_COUNT))
+    if not 0 < real_number("tol", tol, 0, 1) < 1:
         raise InputError(f"tol must be between 0 and 1, not {tol!r}")
     # Spare vectors widen the gap to the part of the spectrum that the filter damps.
     space = _Subspace(problem, seed, count + max(count // 4, 8))
     values, residuals, applications = _converge(space, count, tol)
     del space.AV
     kind = Spinor if problem.element == SPINOR else Field
-    vectors = kind.empty(problem.lattice, problem.element, columns=int(count))
+    vectors = kind.empty(problem.lattice, problem.element, columns=count)
     space.V.load(0, vectors)
     wanted = (slice(count), slice(None) if problem.by_slice else 0)
     return Eigenpairs(values.T[wanted], vectors, residuals.T[wanted], applications)

@@ -1,6 +1,7 @@
 """One multigrid cycle: a correction from the coarser level, then a polynomial smoother."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from quarkstream.devices.blocks import BlockMatrices, Rows
@@ -9,6 +10,7 @@ from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.kernel.ir import F32
 from quarkstream.lattice import EVEN, ODD, Field, blas
 from quarkstream.solvers.fgmres import FlexibleGmres
+from quarkstream.solvers.memory import overlaid
 from quarkstream.solvers.multigrid.coarse import CoarseOperator, CoarseSchur
 from quarkstream.solvers.multigrid.fine import FineTransfer
 from quarkstream.solvers.polynomial import relax
@@ -32,22 +34,23 @@ class CoarseSolver:
 
     def __init__(self, levels: Sequence[Level], columns: int) -> None:
         self.level, operator = levels[0], levels[0].operator
-        grid, self.M = operator.grid, CoarseSchur(operator, columns)
-        self.next = CoarseSolver(levels[1:], columns) if levels[1:] else None
+        grid, self.next = operator.grid, CoarseSolver(levels[1:], columns) if levels[1:] else None
         self.rhs, _, _ = grid.full_vector(columns)
         self.solution, even, odd = grid.full_vector(columns)
         scaled, scaled_even, scaled_odd = grid.full_vector(columns)
-        gmres = FlexibleGmres(self.M, self._precondition, self.level.iterations, F32)
         with grid.device.record() as self.solve:
             operator.site_inverse.multiply(scaled, self.rhs)
-            operator.hop_to[ODD].multiply(gmres.rhs, scaled_even, scaled_odd)
             if operator.schur_inverse:
-                operator.schur_inverse.multiply(odd, gmres.rhs)
+                operator.hop_to[ODD].multiply(scaled_odd, scaled_even, scaled_odd)
+                operator.schur_inverse.multiply(odd, scaled_odd)
             else:
+                M = CoarseSchur(operator, columns)
+                gmres = FlexibleGmres(M, partial(self._precondition, M), self.level.iterations, F32)
+                operator.hop_to[ODD].multiply(gmres.rhs, scaled_even, scaled_odd)
                 gmres.solve_into(odd)
             operator.hop_to[EVEN].multiply(even, odd, scaled_even)
 
-    def _precondition(self, out: Rows, v: Rows) -> None:
+    def _precondition(self, M: CoarseSchur, out: Rows, v: Rows) -> None:
         level, roots = self.level, self.level.roots
         if self.next and level.restrictor and level.prolongator:
             level.restrictor.multiply(self.next.rhs, v)
@@ -55,19 +58,23 @@ class CoarseSolver:
             level.prolongator.multiply(out, self.next.solution)
         else:
             blas.clear(out)
-        relax(self.M, roots, out, v, out)
+        relax(M, roots, out, v, out)
 
 
 class Cycle:
-    """The preconditioner for the Schur operator of D, for a fixed number of columns. It owns scratch space."""
+    """The preconditioner for the Schur operator of D, for a fixed number of columns. It owns scratch space.
+
+    `outer` is the operator in single precision. Its scratch space serves the smoother and the transfers too.
+    """
 
     def __init__(
         self, D: WilsonClover, transfer: FineTransfer, levels: Sequence[Level], roots: Sequence[complex], columns: int
     ) -> None:
         self.transfer, self.roots = transfer, roots
+        self.coarse, self.outer = CoarseSolver(levels, columns), SchurOperator(D, F32, columns)
         self.M = SchurOperator(D, D.lattice.device.fastest, columns)
-        self.coarse = CoarseSolver(levels, columns)
-        self._site_term, self._work = D.site_term_in(self.M.precision), transfer.workspace(columns)
+        self.M.even = overlaid(self.M.even, self.outer.even)
+        self._site_term, self._work = D.site_term_in(self.M.precision), transfer.workspace(columns, self.outer.even)
         self._recorded = None
         if self.M.device.is_gpu and self.M.even.nbytes < _LAUNCH_BOUND_BYTES:
             out, v = self.M.vector(), self.M.vector()
@@ -89,10 +96,11 @@ class Cycle:
             stage()
 
     def __call__(self, out: Field, v: Field) -> None:
+        """This cannot be recorded."""
         if self._recorded is None:
             self._run(out, v)
             return
         program, own_out, own_v = self._recorded
-        blas.copy(own_v, v)
+        own_v.data[:] = v.data
         program()
-        blas.copy(out, own_out)
+        out.data[:] = own_out.data

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 
 from quarkstream.devices import Device, Scalars
 from quarkstream.dirac.hop import store
-from quarkstream.dirac.schur import SchurOperator
 from quarkstream.dirac.wilson import WilsonClover
-from quarkstream.kernel.ir import F32
 from quarkstream.lattice import Field, blas
 from quarkstream.lattice.random import fill_with_signs
-from quarkstream.solvers.krylov import DEGREE, polynomial_roots
+from quarkstream.solvers.krylov import polynomial_roots
 from quarkstream.solvers.method import normalise
-from quarkstream.solvers.multigrid.basis import filter_low_modes
 from quarkstream.solvers.multigrid.cycle import CoarseSolver, Cycle
+from quarkstream.solvers.multigrid.vectors import FILTER_DEGREE, filter_low_modes
 
 
 @dataclass
@@ -38,10 +36,10 @@ def _seconds(device: Device, work: Callable[[], object], repeats: int = 4) -> fl
 
 
 def _contraction(D: WilsonClover, cycle: Cycle, correction: Field, residual: Field) -> float:
-    M = SchurOperator(D, F32, residual.columns)
+    M = cycle.outer
     error, product, length2 = M.vector(), M.vector(), Scalars(M.device, M.columns)
     fill_with_signs(error, seed=5)
-    filter_low_modes(M, error, polynomial_roots(D, DEGREE), 4 * DEGREE, 0)
+    filter_low_modes(M, error, [polynomial_roots(D, FILTER_DEGREE)], 4 * FILTER_DEGREE)
     M.apply(error, store, product)
     blas.norm2_into(product, length2)
     normalise(residual, product, length2)

@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from quarkstream.devices import Buffer, Kernel
-from quarkstream.devices.blocks import BlockMatrices, Rows
+from quarkstream.devices import Buffer, Kernel, Sites
+from quarkstream.devices.blocks import ROWS_PER_SITE, BlockMatrices, Rows
 from quarkstream.dirac.clover import SiteMatrix
 from quarkstream.dirac.hop import hop_from
 from quarkstream.dirac.links import HopLinks
 from quarkstream.dirac.wilson import WilsonClover
-from quarkstream.kernel.ir import F16, F32, NO_SITE, Type
+from quarkstream.kernel.ir import F16, F32, NO_SITE
 from quarkstream.kernel.storage import REAL, SPINOR, Layout
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field, Lattice
-from quarkstream.solvers.multigrid.basis import orthonormalised
+from quarkstream.lattice import EVEN, ODD, Field, Lattice, blas
+from quarkstream.solvers.memory import overlaid
+from quarkstream.solvers.multigrid.aggregates import Aggregates
 from quarkstream.solvers.multigrid.coarse import CoarseMatrices
-from quarkstream.solvers.multigrid.grid import DIRECTIONS, Aggregates, Grid
+from quarkstream.solvers.multigrid.dense import adjoint_blocks, orthonormalise
+from quarkstream.solvers.multigrid.grid import DIRECTIONS, Grid
+from quarkstream.solvers.multigrid.vectors import joined
 
 
 @Kernel
@@ -29,19 +32,30 @@ def _from_blocks(x: Site, psi: Any, blocked: Any, places: Any) -> None:
     psi[x] = blocked[places[x]]
 
 
+def _table(lattice: Lattice, values: np.ndarray) -> Buffer:
+    """Integers for kernels, from an array that broadcasts to this rank's [t, z, y, x]."""
+    natural = lattice.device.asarray(np.ascontiguousarray(np.broadcast_to(values, lattice.local_shape), np.uint32))
+    return Buffer.wrap(lattice.sites, REAL, natural.ravel().take(lattice.natural_index.data))
+
+
 class Blocking:
     """Some of a lattice's sites, rearranged into matrices [block, chirality, site and component, column]."""
 
-    def __init__(self, lattice: Lattice, aggregates: Aggregates, chosen: Any) -> None:
-        self.lattice, self.device, self.blocks = lattice, lattice.device, 2 * aggregates.coarse.count
-        slots, self._size = aggregates.slots(chosen, multiple=4)
-        self.rows = 6 * self._size
-        places = self.device.xp.where(chosen, aggregates.owner * 2 * self._size + slots, NO_SITE)
-        self.places = Buffer.wrap(lattice.sites, REAL, places.astype("uint32"))
+    def __init__(self, grid: Grid, owner: np.ndarray, slots: np.ndarray, size: int, chosen: Any = True) -> None:
+        """`slots` number the chosen sites within the block of their `owner`, below `size`."""
+        rounded = size + -size % 4  # for rows in a multiple of 8
+        self.device, self.blocks, self.rows = grid.device, 2 * grid.count, 6 * rounded
+        self.places = _table(grid.lattice, np.where(chosen, owner * (2 * rounded) + slots, np.uint32(NO_SITE)))
+        # Blocks that are unequal, or odd in every extent, differ in their number of sites of one parity.
+        extents = np.divide(grid.lattice.local_dims, grid.dims)
+        self.has_gaps = bool(rounded > size or (extents % 1).any() or (extents % 2).all())
 
-    def vector(self, columns: int, precision: Type | None = None) -> Rows:
-        """By default, in the precision that block products read fastest."""
-        return Rows.zeros(self.device, self.blocks * self.rows, columns, precision or self.device.arithmetic(F16))
+    def vector(self, columns: int) -> Rows:
+        """In the precision that block products read fastest. Slots without a site are zero."""
+        rows, precision = self.blocks * self.rows, self.device.arithmetic(F16)
+        if self.has_gaps:
+            return Rows.zeros(self.device, rows, columns, precision)
+        return Rows(Sites(self.device, rows // ROWS_PER_SITE), columns, precision)
 
     def by_site(self, vector: Rows) -> Buffer:
         """The same memory, for kernels to index by `places`."""
@@ -52,20 +66,16 @@ class Blocking:
         layout = Layout(offsets, 12 * columns, 2 * pack, pack=pack, column_stride=2)
         return Buffer(vector.sites, SPINOR, vector.precision, columns, layout, vector.data)
 
-    def fill(self, vector: Rows, psi: Field, matrix: SiteMatrix | None = None, adjoint: bool = False) -> None:
+    def fill(self, vector: Rows, psi: Field, matrix: SiteMatrix, adjoint: bool) -> None:
         _to_blocks(psi, self.by_site(vector), self.places, matrix, adjoint, precision=psi.precision)
 
     def empty_into(self, psi: Field, vector: Rows) -> None:
         _from_blocks(psi, self.by_site(vector), self.places)
 
-    def matrices(self, basis: Field, precision: Type | None = None) -> Any:
-        """The basis as an array [block and chirality, row, column]."""
-        vector = self.vector(basis.columns, precision)
-        self.fill(vector, basis)
-        return vector.matrix(self.blocks, self.rows)
-
-    def restrictor(self, matrices: Any) -> BlockMatrices:
-        return BlockMatrices(self.device, matrices.transpose(0, 2, 1)[:, None], conjugate=True)
+    def blocked(self, psi: Field, over: Sites | None = None) -> Rows:
+        vector = self.vector(psi.columns)
+        _to_blocks(psi, self.by_site(vector), self.places, None, False, over=over, precision=psi.precision)
+        return vector
 
 
 class _OneChirality:
@@ -91,24 +101,20 @@ def _within_block(
 
 @Kernel
 def _across_face(x: Site, basis: Any, out: Any, places: Any, chirality: Any, links: HopLinks, mu: int) -> None:
-    out[places[x]] = hop_from(x, links, _OneChirality(basis, chirality), mu, 1) * -0.5
+    out[places[x]] = hop_from(x, links, _OneChirality(basis, chirality), mu, 1) * 0.5
 
 
 class _Blocks:
     """How the sites of a lattice fall into the sites of a grid."""
 
     def __init__(self, grid: Grid) -> None:
-        lattice, xp, volume = grid.lattice, grid.device.xp, grid.lattice.local_volume
-        coordinates = lattice.coordinates.data.reshape(4, -1).astype("int32")
-        coordinates -= xp.asarray(np.array(lattice.origin, np.int32))[:, None]
-        aggregates = Aggregates(coordinates, lattice.local_dims, grid)
-        leaves = [aggregates.leaves(mu, sign) for mu, sign in DIRECTIONS]
-        parts = (xp.ones(volume, bool), xp.arange(volume) >= volume // 2, *leaves[:4])
-        self.all, self.odd, *self.faces = (Blocking(lattice, aggregates, chosen) for chosen in parts)
+        aggregates = Aggregates(grid.lattice.local_dims, grid)
+        owner, leaves = aggregates.owner, [aggregates.leaves(mu, sign) for mu, sign in DIRECTIONS]
+        self.all, self.odd = (Blocking(grid, owner, *s) for s in (aggregates.slots(), aggregates.parity_slots()))
+        self.faces = [Blocking(grid, owner, *aggregates.slots(mu), leaves[mu]) for mu in range(4)]
         # Bit k says whether the neighbour in DIRECTIONS[k] is in the same block.
-        self.inside = Buffer.wrap(
-            lattice.sites, REAL, sum((~out).astype("uint32") << k for k, out in enumerate(leaves))
-        )
+        inside = [~leaves[mu] * np.uint32(1 << mu) + ~leaves[mu + 4] * np.uint32(16 << mu) for mu in range(4)]
+        self.inside = _table(grid.lattice, sum(inside))  # type: ignore[arg-type]
 
 
 class FineBasis:
@@ -117,10 +123,10 @@ class FineBasis:
     def __init__(self, basis: Field, grid: Grid) -> None:
         """`basis` is orthonormalised on each block and chirality, in place."""
         self.basis, self.grid, self.device = basis, grid, basis.device
-        key, tables = ("multigrid blocks", grid.dims), basis.lattice.derived
-        self.blocks = blocks = tables.get(key) or tables.setdefault(key, _Blocks(grid))
-        orthonormal = orthonormalised(self.device, blocks.all.matrices(basis, F32))
-        blocks.all.empty_into(basis, Rows.of(self.device, orthonormal))
+        self.blocks = blocks = grid.derived("blocks", lambda: _Blocks(grid))
+        blocked = blocks.all.blocked(basis)
+        orthonormalise(blocked, blocks.all.blocks)
+        blocks.all.empty_into(basis, blocked)
 
     def galerkin(self, D: WilsonClover) -> CoarseMatrices:
         """P† D P, without the twisted mass."""
@@ -128,13 +134,13 @@ class FineBasis:
         site_term = D.site_term._replace(diagonal=(D.diagonal, D.diagonal))
         site = self._project(blocks.all, _within_block, links, site_term, blocks.inside)
         faces = [self._project(face, _across_face, links, mu) for mu, face in enumerate(blocks.faces)]
-        return CoarseMatrices(self.grid, site, self.device.xp.stack(faces, axis=1))
+        return CoarseMatrices(self.grid, site, faces)
 
     def _project(self, blocking: Blocking, part: Kernel, *arguments: Any) -> Any:
         """P† part P as an array [coarse site, row, row], where `part` is zero outside the sites of `blocking`."""
         basis, grid = self.basis, self.grid
-        restrictor = blocking.restrictor(blocking.matrices(basis))
-        work, halves = blocking.vector(basis.columns), []
+        work, halves = blocking.blocked(basis), []
+        restrictor = adjoint_blocks(self.device, work.matrix(blocking.blocks, -1))
         for chirality in ((1.0, 0.0), (0.0, 1.0)):
             part(basis, blocking.by_site(work), blocking.places, chirality, *arguments, precision=F32)
             result = Rows.zeros(self.device, grid.count * grid.rows, basis.columns)
@@ -147,13 +153,26 @@ class FineTransfer:
     """The prolongator and restrictor on odd sites, where the Schur operator lives."""
 
     def __init__(self, fine: FineBasis) -> None:
-        self.basis, self._odd = fine.basis, fine.blocks.odd
-        matrices = self._odd.matrices(self.basis)
+        basis, self._odd, self._grid = fine.basis, fine.blocks.odd, fine.grid
+        matrices = self._odd.blocked(basis, basis.lattice.parity[ODD]).matrix(self._odd.blocks, -1)
         self._prolongator = BlockMatrices(fine.device, matrices[:, None])
-        self._restrictor = self._odd.restrictor(matrices)
+        self._restrictor = adjoint_blocks(fine.device, matrices)
+        del matrices
+        self._even_basis = Field.empty(basis.lattice.parity[EVEN], SPINOR, basis.precision, basis.columns)
+        blas.copy(self._even_basis, basis)
 
-    def workspace(self, columns: int) -> Rows:
-        return self._odd.vector(columns)
+    def basis(self) -> Field:
+        """Only its even half is kept as a field. The odd half is what the prolongator makes of unit vectors."""
+        even, device = self._even_basis, self._grid.device
+        odd = Field.empty(even.lattice.parity[ODD], SPINOR, even.precision, even.columns)
+        units = np.tile(np.eye(even.columns, dtype=np.complex64), (self._odd.blocks, 1))
+        self.prolong(odd, Rows.of(device, device.asarray(units)), self._odd.vector(even.columns))
+        return joined(even, odd)
+
+    def workspace(self, columns: int, scratch: Buffer) -> Rows:
+        """It shares the memory of `scratch`, unless the blocks have empty slots, which must stay zero."""
+        work = self._odd.vector(columns)
+        return work if self._odd.has_gaps else overlaid(work, scratch)
 
     def restrict(self, coarse: Rows, residual: Field, work: Rows, site_term: SiteMatrix, adjoint: bool) -> None:
         """P† A residual: the Schur operator was divided by A."""

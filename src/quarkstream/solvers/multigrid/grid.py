@@ -1,19 +1,21 @@
-"""The geometry of coarse levels: their sites, their neighbours, and which finer sites each one stands for."""
+"""The geometry of coarse levels: their sites, and products that reach their neighbours."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from quarkstream.devices.blocks import ROWS_PER_SITE, BlockMatrices, Rows
-from quarkstream.kernel.ir import NO_SITE
+from quarkstream.kernel.ir import F32, Type
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.halo import SharedSites
+from quarkstream.solvers.multigrid.dense import gathered
 from quarkstream.solvers.multigrid.ghosts import Ghosts, SplitProduct
 
 DIRECTIONS = [(mu, sign) for sign in (1, -1) for mu in range(4)]
+Table = TypeVar("Table")
 
 
 class Grid:
@@ -30,15 +32,37 @@ class Grid:
         coordinates, inside = np.indices(dims[::-1]).reshape(4, -1)[::-1], self.split.interior(dims).ravel()
         order = np.lexsort((~inside, coordinates.sum(0) % 2))
         self._interior = int(inside.sum()) // 2
-        self._coordinates, self._index = coordinates[:, order], np.argsort(order).reshape(dims[::-1])
-        self._neighbours = np.stack([np.roll(self._index, -sign, 3 - mu).ravel()[order] for mu, sign in DIRECTIONS], 1)
-        self.coordinates = self.device.asarray(self._coordinates)  # [mu, site]
-        self.index = self.device.asarray(self._index)  # [t, z, y, x]
+        self.coordinates = coordinates[:, order]  # [mu, site]
+        self.index = np.argsort(order).reshape(dims[::-1])  # [t, z, y, x]
+        self._neighbours = np.stack([np.roll(self.index, -sign, 3 - mu).ravel()[order] for mu, sign in DIRECTIONS], 1)
+        self.gamma5 = np.repeat([1, -1], rows // 2)
+        self._flip_signs = self.device.asarray(np.outer(self.gamma5, self.gamma5).astype(np.complex64))
+        self._derived: dict[Hashable, Any] = {}
         self._half_sites = SharedSites(lattice, self.half * rows // ROWS_PER_SITE)
 
-    def vector(self, columns: int) -> Rows:
+    @classmethod
+    def of(cls, lattice: Lattice, dims: tuple[int, ...], rows: int) -> "Grid":
+        """The one that all gauge fields on this lattice share."""
+        key = ("multigrid level", *lattice.ranks.gather(dims), rows)
+        return lattice.derived.get(key) or lattice.derived.setdefault(key, cls(lattice, dims, rows))  # type: ignore[no-any-return]
+
+    def derived(self, key: Hashable, make: Callable[[], Table]) -> Table:
+        """A table that follows from the geometry, made on first use."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]  # type: ignore[no-any-return]
+
+    def by_site(self, array: np.ndarray) -> np.ndarray:
+        """From axes that broadcast to [t, z, y, x]."""
+        return np.broadcast_to(array, self.index.shape)[tuple(self.coordinates[::-1])]  # type: ignore[no-any-return]
+
+    def flip(self, matrices: Any) -> Any:
+        """gamma5 matrices gamma5."""
+        return matrices * self._flip_signs
+
+    def vector(self, columns: int, precision: Type = F32) -> Rows:
         """On the sites of one parity."""
-        return Rows(self._half_sites, columns)
+        return Rows(self._half_sites, columns, precision)
 
     def full_vector(self, columns: int) -> tuple[Rows, Rows, Rows]:
         """On all sites, with views of its even and its odd half."""
@@ -46,12 +70,15 @@ class Grid:
         even, odd = (Rows(self._half_sites, columns, data=data) for data in whole.data.reshape(2, -1))
         return whole, even, odd
 
-    def _reach(self, directions: Sequence[int], parity: int | None) -> tuple[Ghosts, np.ndarray]:
+    def _reach(self, directions: range, parity: int | None) -> tuple[Ghosts, Any]:
         """The ghosts that the sites of `parity` need, and a table [site, direction] of local sites and then ghosts."""
+        return self.derived((directions, parity), lambda: self._lay_out(directions, parity))
+
+    def _lay_out(self, directions: Sequence[int], parity: int | None) -> tuple[Ghosts, Any]:
         size = self.count if parity is None else self.half
         steps = [sign * np.eye(4, dtype=int)[mu] for mu, sign in (DIRECTIONS[direction] for direction in directions)]
         outgoing, incoming = (
-            self.split.faces(self.lattice.ranks.rank, self._index, steps, parity, sending) for sending in (True, False)
+            self.split.faces(self.lattice.ranks.rank, self.index, steps, parity, sending) for sending in (True, False)
         )
         table, ghost = self._neighbours[size * (parity or 0) :][:size, directions] % size, size
         for direction, sites in chain(*incoming.values()):
@@ -59,14 +86,14 @@ class Grid:
             ghost += len(sites)
         sent = {peer: np.concatenate([face.sites for face in faces]) % size for peer, faces in outgoing.items()}
         received = {peer: sum(len(face.sites) for face in faces) for peer, faces in incoming.items()}
-        return Ghosts(self.lattice, size, sent, received), table
+        return Ghosts(self.lattice, size, sent, received), self.device.asarray(table.astype(np.uint32, order="C"))
 
     def at_neighbours(self, values: Any, direction: int) -> Any:
         """A device array [site, ...], read at each site's neighbour in DIRECTIONS[direction]."""
-        if DIRECTIONS[direction][0] not in self.split.cut:
-            return values[self.device.asarray(self._neighbours[:, direction].copy())]
-        ghosts, table = self._reach([direction], None)
-        return ghosts.extended(values)[self.device.asarray(table.ravel())]
+        ghosts, table = self._reach(range(direction, direction + 1), None)
+        return gathered(
+            ghosts.extended(values) if DIRECTIONS[direction][0] in self.split.cut else values, table.ravel()
+        )
 
     def stencil(self, matrices: Any, parity: int) -> BlockMatrices | SplitProduct:
         """The product with matrices [site, direction, row, row] that takes a vector of the other parity to `parity`."""
@@ -74,7 +101,7 @@ class Grid:
         own = matrices[parity * self.half :][: self.half]
 
         def part(sites: slice) -> BlockMatrices:
-            return BlockMatrices(self.device, own[sites], self.device.asarray(np.ascontiguousarray(table[sites])))
+            return BlockMatrices(self.device, own[sites], table[sites])
 
         if not self.split.cut:
             return part(slice(None))
@@ -86,71 +113,31 @@ class Grid:
 
         Every rank inverts all of it, with its own sites first, and keeps the rows of those.
         """
-        xp, ranks, half, size = self.device.xp, self.lattice.ranks, self.volume // 2, self.volume // 2 * self.rows
-        matrices, neighbours = self._on_all_ranks(matrices)
-        dense = xp.zeros((self.volume, half, self.rows, self.rows), "complex64")
-        for direction in range(len(DIRECTIONS)):
-            dense[xp.arange(self.volume), neighbours[direction] % half] += matrices[:, direction]
-        to_even, to_odd = dense.swapaxes(1, 2).reshape(2, size, size)
-        inverse = xp.linalg.inv(xp.eye(size, dtype="complex64") - to_odd @ to_even)[: self.half * self.rows]
-        product = BlockMatrices(self.device, inverse.reshape(-1, 1, 16, size), xp.zeros(len(inverse) // 16))
+        device, ranks, size = self.device, self.lattice.ranks, self.volume // 2 * self.rows
+        if ranks.size > 1:
+            matrices = device.asarray(self._on_all_ranks(device.to_host(matrices)))
+        dense = self.derived("incidence", self._incidence) @ matrices.reshape(self.volume, len(DIRECTIONS), -1)
+        to_even, to_odd = dense.reshape(self.volume, -1, self.rows, self.rows).swapaxes(1, 2).reshape(2, size, size)
+        inverse = device.xp.linalg.inv(device.xp.eye(size, dtype="complex64") - to_odd @ to_even)
+        strips = inverse[: self.half * self.rows].reshape(-1, 1, 16, size)
+        product = BlockMatrices(device, strips, device.xp.zeros(len(strips), "uint32"))
         if ranks.size == 1:
             return product
         others = {peer: count for peer, count in enumerate(ranks.gather(self.half)) if peer != ranks.rank}
         ghosts = Ghosts(self.lattice, self.half, dict.fromkeys(others, np.arange(self.half)), others)
         return SplitProduct(ghosts, self.rows, None, product)
 
-    def _on_all_ranks(self, values: Any) -> tuple[Any, Any]:
-        """An array [site, ...] over the whole level, and its neighbours [direction, site].
+    def _on_all_ranks(self, own: np.ndarray) -> np.ndarray:
+        """An array [site, ...] over the whole level. Within each parity this rank's sites come first."""
+        ranks = self.lattice.ranks
+        parts = ranks.gather(own)
+        parts.insert(0, parts.pop(ranks.rank))
+        return np.concatenate([np.split(part, 2)[parity] for parity in (0, 1) for part in parts])
 
-        Within each parity this rank's sites come first, then those of the others in turn.
-        """
-        ranks, device = self.lattice.ranks, self.device
-
-        def joined(own: np.ndarray) -> np.ndarray:
-            parts = ranks.gather(own)
-            parts.insert(0, parts.pop(ranks.rank))
-            return np.concatenate([np.split(part, 2)[parity] for parity in (0, 1) for part in parts])
-
-        coordinates = joined(self._coordinates.T + self.split.box(ranks.rank)[0])
+    def _incidence(self) -> Any:
+        """In that order of sites: whether [site, site of the other parity, direction] is a hop."""
+        coordinates = tuple(self._on_all_ranks(self.coordinates.T + self.split.box(self.lattice.ranks.rank)[0]).T)
         index = np.empty([sum(lengths) for lengths in self.split.extents], int)
-        index[tuple(coordinates.T)] = np.arange(self.volume)
-        neighbours = np.array([np.roll(index, -sign, mu)[tuple(coordinates.T)] for mu, sign in DIRECTIONS])
-        return values if ranks.size == 1 else device.asarray(joined(device.to_host(values))), device.asarray(neighbours)
-
-
-class Aggregates:
-    """Groups the sites of a level into the sites of `coarse`. Blocks may differ in extent by one."""
-
-    def __init__(self, coordinates: Any, dims: tuple[int, ...], coarse: Grid) -> None:
-        """`coordinates[mu, site]` count from this rank's origin."""
-        self.coarse, self.xp = coarse, coarse.device.xp
-        self._coordinates, self._dims = coordinates, dims
-        x, y, z, t = (self._block(mu, coordinates[mu]) for mu in range(4))
-        self.owner = coarse.index[t, z, y, x]
-
-    def _block(self, mu: int, coordinate: Any) -> Any:
-        return coordinate * self.coarse.dims[mu] // self._dims[mu]
-
-    def leaves(self, mu: int, sign: int) -> Any:
-        """For each site, whether its neighbour in that direction lies in another block."""
-        return self._block(mu, self._coordinates[mu] + sign) != self._block(mu, self._coordinates[mu])
-
-    def slots(self, chosen: Any, multiple: int = 1) -> tuple[Any, int]:
-        """Number the chosen sites within each block. Also gives the most in any block, rounded up to `multiple`."""
-        xp, blocks = self.xp, self.coarse.count
-        keys = xp.where(chosen, self.owner, blocks).astype("int32")
-        order = xp.argsort(keys, kind="stable")
-        sorted_keys = keys[order]
-        starts = xp.searchsorted(sorted_keys, xp.arange(blocks + 1, dtype="int32"))
-        slots = xp.empty_like(order)
-        slots[order] = xp.arange(len(order)) - starts[sorted_keys]
-        return xp.where(chosen, slots, NO_SITE), -(-int((starts[1:] - starts[:-1]).max()) // multiple) * multiple
-
-    def members(self, chosen: Any) -> tuple[Any, Any]:
-        """The chosen sites of each block as an array [block, slot], and a mask that is false on its padding."""
-        slots, size = self.slots(chosen)
-        sites = self.xp.flatnonzero(chosen)
-        members = self.xp.full((self.coarse.count, size), -1)
-        members[self.owner[sites], slots[sites]] = sites
-        return self.xp.maximum(members, 0), members >= 0
+        index[coordinates] = np.arange(self.volume) % (self.volume // 2)
+        neighbours = np.stack([np.roll(index, -sign, mu)[coordinates] for mu, sign in DIRECTIONS], 1)
+        return self.device.asarray((neighbours[:, None] == np.arange(self.volume // 2)[:, None]).astype(np.complex64))

@@ -5,48 +5,43 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
-import numpy as np
-
 from quarkstream import progress
-from quarkstream.devices.blocks import Rows
-from quarkstream.dirac.hop import apply_hop
-from quarkstream.dirac.schur import SchurOperator
+from quarkstream.arguments import real_number, require_type
+from quarkstream.devices import Scalars
 from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.errors import InputError
-from quarkstream.kernel.ir import F32
-from quarkstream.kernel.storage import SPINOR
-from quarkstream.lattice import EVEN, Field, blas
-from quarkstream.lattice.random import fill_with_signs
+from quarkstream.solvers.arnoldi import gmres_roots
 from quarkstream.solvers.fgmres import FlexibleGmres
 from quarkstream.solvers.krylov import polynomial_roots
-from quarkstream.solvers.memory import require_memory
-from quarkstream.solvers.multigrid.basis import filter_low_modes
-from quarkstream.solvers.multigrid.coarse import CoarseOperator, CoarseSchur, CoarseTransfer
+from quarkstream.solvers.memory import free_bytes, require_memory
+from quarkstream.solvers.multigrid.coarse import CoarseOperator
 from quarkstream.solvers.multigrid.cycle import Cycle, Level
 from quarkstream.solvers.multigrid.diagnostics import Diagnosis, diagnose
 from quarkstream.solvers.multigrid.fine import FineBasis, FineTransfer
 from quarkstream.solvers.multigrid.grid import Grid
-from quarkstream.solvers.multigrid.plan import DENSE_LIMIT, Coarsening, PerLevel, plan_levels, setup_bytes
+from quarkstream.solvers.multigrid.plan import (
+    DENSE_LIMIT,
+    Coarsening,
+    PerLevel,
+    plan_levels,
+    restart_length,
+    setup_bytes,
+)
 from quarkstream.solvers.multigrid.storage import load_setup, save_setup
-from quarkstream.solvers.polynomial import arnoldi, gmres_roots
+from quarkstream.solvers.multigrid.transfer import CoarseTransfer
+from quarkstream.solvers.multigrid.vectors import (
+    FILTER_DEGREE,
+    coarse_hessenberg,
+    coarse_vectors,
+    fine_vectors,
+    worst_residual,
+)
+from quarkstream.solvers.rehearsal import rehearse
 
-FILTER_DEGREE = 16
-RESTART = 6
-
-
-def _coarse_noise(out: Rows, rank: int) -> Rows:
-    noise = np.frombuffer(np.random.default_rng(rank).bytes(out.data.size), np.int8)
-    out.data[:] = out.device.asarray(noise)
-    blas.combine(out, [(1 / 128, out)])
-    return out
-
-
-def _coarse_roots(operator: CoarseOperator, *degrees: int) -> list[list[complex]]:
-    M = CoarseSchur(operator, 1)
-    hessenberg = arnoldi(M, _coarse_noise(M.vector(), M.lattice.ranks.rank), max(degrees))
-    return [gmres_roots(hessenberg, degree) for degree in degrees]
+_MASSES_KEPT = 8
 
 
 class Multigrid:
@@ -68,8 +63,9 @@ class Multigrid:
         smoothing: PerLevel = None,
         iterations: PerLevel = None,
     ) -> None:
+        require_type(D, WilsonClover, "Multigrid")
         plan = plan_levels(D.lattice, levels, blocks, vectors, setup_iterations, smoothing, iterations)
-        self._set_up(D, plan, setup_tolerance)
+        self._set_up(D, plan, real_number("setup_tolerance", setup_tolerance))
 
     def _set_up(self, D: WilsonClover, plan: list[Coarsening], tolerance: float, bases: Sequence[Any] = ()) -> None:
         """`bases` are each level's near-null vectors, if they are known."""
@@ -77,25 +73,36 @@ class Multigrid:
         self.lattice, self.device = D.lattice, D.lattice.device
         self.U, self._definition, self._diagonal = D.U, _definition(D), D.diagonal
         require_memory(self.lattice, setup_bytes(D, self.plan), "the multigrid set-up")
-        self.seconds: dict[str, float] = {}  # by stage of the set-up
-        self.vector_residuals: list[float] = []  # |M v| / |v| on each level
         self._lock, self._latest = threading.Lock(), threading.local()
-        self._levels: dict[tuple[float, float, bool], list[Level]] = {}
+
+        def build_nothing(stand_in: WilsonClover) -> None:
+            blank = copy(self)
+            blank._diagonal -= 1  # its coarse matrices stay zero, and this shift lets it invert them
+            blank._build(stand_in, 0, bases)
+
+        rehearse(D, ("set-up", *plan), build_nothing)
         self._build(D, tolerance, bases)
         progress.report("multigrid set-up", 1)
 
     @classmethod
     def of(cls, D: WilsonClover) -> "Multigrid":
         """The set-up that D keeps, made now if there is none."""
+        require_type(D, WilsonClover, "Multigrid.of")
         return D.shared.get("multigrid", lambda: cls(D))  # type: ignore[no-any-return]
+
+    @property
+    def vector_residuals(self) -> list[float]:
+        """|M v| / |v| of the near-null vectors of each level. A set-up that was loaded has none."""
+        return list(map(worst_residual, self._residuals2))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the near-null vectors to an HDF5 file."""
-        save_setup(path, self.U, self.plan, self.fine.basis, [transfer.basis for transfer in self.transfers])
+        save_setup(path, self.U, self.plan, self.fine.basis(), [transfer.basis for transfer in self.transfers])
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], D: WilsonClover) -> "Multigrid":
         """Read what `save` wrote for the same gauge field, on any device. D keeps it if it has no set-up yet."""
+        require_type(D, WilsonClover, "Multigrid.load")
         plan, bases = load_setup(path, D.U)
         loaded = cls.__new__(cls)
         loaded._set_up(D, plan, 0.0, bases)
@@ -111,79 +118,67 @@ class Multigrid:
         self.seconds[stage] = time.perf_counter() - start
 
     def _build(self, D: WilsonClover, tolerance: float, bases: Sequence[Any]) -> None:
-        grids = [Grid(self.lattice, step.dims, 2 * step.vectors) for step in self.plan]
+        self.seconds: dict[str, float] = {}  # by stage of the set-up
+        self._residuals2: list[Scalars] = []
+        grids = [Grid.of(self.lattice, step.dims, 2 * step.vectors) for step in self.plan]
+
+        def noted(vectors: Any, residual2: Scalars) -> Any:
+            self._residuals2.append(residual2)
+            return vectors
+
         with self._timed("level 0: vectors"):
-            basis = bases[0] if bases else self._fine_vectors(D, tolerance)
-            fine = FineBasis(basis, grids[0])
+            fine = FineBasis(bases[0] if bases else noted(*fine_vectors(D, self.plan[0], tolerance)), grids[0])
         with self._timed("level 1: operator"):
             self.matrices = [fine.galerkin(D)]
         with self._timed("level 0: transfer"):
             self.fine = FineTransfer(fine)
+        del fine
         self.transfers: list[CoarseTransfer] = []
         levels = []
         for level, (step, grid) in enumerate(zip(self.plan[1:], grids[1:]), 1):
             with self._timed(f"level {level}: vectors"):
                 operator = self._operator(D, level)
-                smoother, sieve = _coarse_roots(operator, step.smoothing, min(FILTER_DEGREE, step.setup_iterations))
-                basis = bases[level] if bases else self._coarse_vectors(operator, step, sieve, tolerance)
+                hessenberg = coarse_hessenberg(operator, max(step.smoothing, FILTER_DEGREE))
+                basis = bases[level] if bases else noted(*coarse_vectors(operator, hessenberg, step, tolerance))
             with self._timed(f"level {level}: transfer"):
                 self.transfers.append(CoarseTransfer(basis, operator.grid, grid))
-                levels.append(self._level(level, operator, smoother))
+                levels.append(self._level(level, operator, hessenberg))
             with self._timed(f"level {level + 1}: operator"):
                 self.matrices.append(self.transfers[-1].galerkin(self.matrices[-1]))
         with self._timed(f"level {len(self.plan)}: inverse"):
-            self._levels[_mass(D)] = [*levels, self._coarsest(D)]
-
-    def _fine_vectors(self, D: WilsonClover, tolerance: float) -> Field:
-        step = self.plan[0]
-        roots = polynomial_roots(D, min(FILTER_DEGREE, step.setup_iterations))
-        M = SchurOperator(D, self.device.fastest, step.vectors)
-        odd = M.vector()
-        fill_with_signs(odd, seed=3)
-        self.vector_residuals.append(filter_low_modes(M, odd, roots, step.setup_iterations, tolerance))
-        apply_hop(M.even, M.links, odd, D.is_adjoint, M.inverse, precision=M.precision)
-        basis = Field.empty(D.lattice, SPINOR, M.precision, step.vectors)
-        for half in (M.even, odd):
-            blas.copy(basis, half, over=half.sites)
-        return basis
-
-    def _coarse_vectors(self, operator: CoarseOperator, step: Coarsening, roots: list[complex], tol: float) -> Any:
-        M, grid = CoarseSchur(operator, step.vectors), operator.grid
-        basis, even, odd = grid.full_vector(step.vectors)
-        _coarse_noise(odd, self.lattice.ranks.rank)
-        self.vector_residuals.append(filter_low_modes(M, odd, roots, step.setup_iterations, tol))
-        operator.hop_to[EVEN].multiply(even, odd)
-        return basis.matrix(grid.count, grid.rows)
+            self._levels = {_mass(D): [*levels, self._coarsest(D)]}
 
     def _operator(self, D: WilsonClover, level: int, invert: bool = False) -> CoarseOperator:
         shift = D.diagonal - self._diagonal
         return CoarseOperator(self.matrices[level - 1], shift, D.twisted_mass, D.is_adjoint, invert)
 
-    def _level(self, level: int, operator: CoarseOperator, smoother: list[complex]) -> Level:
-        transfer = self.transfers[level - 1]
+    def _level(self, level: int, operator: CoarseOperator, hessenberg: Any) -> Level:
+        transfer, smoother = self.transfers[level - 1], gmres_roots(hessenberg, self.plan[level].smoothing)
         iterations = self.plan[level - 1].iterations
         return Level(operator, iterations, smoother, transfer.restrictor(operator), transfer.prolongator)
 
     def _coarsest(self, D: WilsonClover) -> Level:
         step = self.plan[-1]
         operator = self._operator(D, len(self.plan), step.unknowns <= DENSE_LIMIT)
-        roots = [] if operator.schur_inverse else _coarse_roots(operator, FILTER_DEGREE)[0]
+        roots = [] if operator.schur_inverse else gmres_roots(coarse_hessenberg(operator, FILTER_DEGREE), FILTER_DEGREE)
         return Level(operator, step.iterations, roots, None, None)
 
     def levels(self, D: WilsonClover) -> list[Level]:
-        """The coarse levels at the mass of D. Those of the last two masses are kept."""
+        """The coarse levels at the mass of D. Those of the last few masses are kept, or of two if memory is short."""
         if D.U is not self.U or _definition(D) != self._definition:
             raise InputError("this multigrid set-up belongs to another gauge field, clover term or boundary condition")
         with self._lock:
             levels = self._levels.pop(_mass(D), None)
             if levels is None:
+                is_short = free_bytes(self.lattice) < 2 * max(self.lattice.ranks.gather(setup_bytes(D, self.plan)))
+                self._levels = dict(list(self._levels.items())[-1 if is_short else 1 - _MASSES_KEPT :])
                 operators = [self._operator(D, level) for level in range(1, len(self.plan))]
                 levels = [
-                    self._level(level, operator, _coarse_roots(operator, self.plan[level].smoothing)[0])
+                    self._level(level, operator, coarse_hessenberg(operator, self.plan[level].smoothing))
                     for level, operator in enumerate(operators, 1)
                 ]
                 levels.append(self._coarsest(D))
-            self._levels = dict([*list(self._levels.items())[-1:], (_mass(D), levels)])
+            self._levels[_mass(D)] = levels
             return levels
 
     def cycle(self, D: WilsonClover, columns: int, effort: int = 1) -> Cycle:
@@ -191,15 +186,23 @@ class Multigrid:
         first, *rest = self.levels(D)
         key = (first.operator, columns, effort)
         if getattr(self._latest, "key", None) != key:
-            self._latest.__dict__.clear()
+            self.release()
             levels = [first._replace(iterations=effort * first.iterations), *rest]
             roots = polynomial_roots(D, self.plan[0].smoothing)
             self._latest.key, self._latest.cycle = key, Cycle(D, self.fine, levels, roots, columns)
         return self._latest.cycle  # type: ignore[no-any-return]
 
+    def release(self) -> None:
+        """Drop this thread's cycle, and so its scratch space."""
+        self._latest.__dict__.clear()
+
+    def scratch_bytes(self) -> int:
+        """What this thread's cycle holds on the lattice, which the next solve will reuse or replace."""
+        return int(self._latest.cycle.outer.even.nbytes) if self._latest.__dict__ else 0
+
     def method(self, D: WilsonClover, columns: int, effort: int = 1) -> FlexibleGmres:
         cycle = self.cycle(D, columns, effort)
-        return FlexibleGmres(SchurOperator(D, F32, columns), cycle, RESTART * min(effort, 2), self.device.fastest)
+        return FlexibleGmres(cycle.outer, cycle, restart_length(self.lattice) * min(effort, 2), self.device.fastest)
 
     def diagnose(self, D: WilsonClover, columns: int = 12) -> Diagnosis:
         """Time each stage of a cycle, and measure how much the coarse correction helps."""

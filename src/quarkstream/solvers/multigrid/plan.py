@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from math import prod
 from operator import floordiv
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from quarkstream.arguments import whole_number
 from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16
@@ -15,6 +18,7 @@ from quarkstream.solvers.memory import operator_bytes
 MAX_LEVELS = 4
 _LARGEST_COARSE_BLOCK = 128  # sites; beyond it, one more level converges faster
 DENSE_LIMIT = 8192  # the most unknowns, on odd sites, of a coarsest level that is inverted exactly
+_MEMORY_MATTERS = 2**20  # sites on a rank
 PerLevel = int | Sequence[int] | None
 
 
@@ -33,16 +37,21 @@ class Coarsening(NamedTuple):
         return self.volume * self.vectors
 
 
+def restart_length(lattice: Lattice) -> int:
+    """Of the outer GMRES, whose vectors are most of a solve's memory. One fewer seldom costs an iteration."""
+    return 5 if lattice.volume >= _MEMORY_MATTERS * lattice.ranks.size else 6
+
+
 def setup_bytes(D: WilsonClover, plan: Sequence[Coarsening]) -> float:
     """The most that the set-up needs at once, beyond what D holds now."""
     lattice, real = D.lattice, D.lattice.device.fastest.bytes
     basis = 24 * plan[0].vectors * lattice.local_volume
     # Five matrices a site in single precision, and nine more that are packed for products.
     coarse = sum(prod(step.dims) * (2 * step.vectors) ** 2 * 8 * 14 for step in plan)
-    kept = 2.2 * real * basis + coarse  # the basis, and its odd half as prolongator and as restrictor
+    kept = 1.7 * real * basis + coarse  # the even half of the basis, and the odd as prolongator and restrictor
     dense = 40 * plan[-1].unknowns ** 2 if plan[-1].unknowns <= DENSE_LIMIT else 0
     projecting = (2.4 * real + lattice.device.arithmetic(F16).bytes) * basis + coarse / 2
-    return operator_bytes(D) + max(projecting, kept + max(dense, coarse, 2 * basis))
+    return operator_bytes(D) + max(projecting, kept + max(dense, coarse))
 
 
 def _coarser(split: Split, block: Sequence[float]) -> Split:
@@ -51,15 +60,13 @@ def _coarser(split: Split, block: Sequence[float]) -> Split:
     return split._replace(extents=tuple(tuple(max(2 * int(n / b / 2 + 0.49), 2) for n in box) for box, b in along))
 
 
-def _per_level(name: str, value: PerLevel, defaults: list[int], multiple: int = 1) -> list[int]:
+def _per_level(name: str, value: Any, defaults: list[int], most: int) -> list[int]:
     if value is None:
         return defaults
-    values = [value] * len(defaults) if isinstance(value, int) else list(value)
+    values = [value] * len(defaults) if np.ndim(value) == 0 else list(value)
     if len(values) != len(defaults):
         raise InputError(f"{name} needs one number, or one for each of the {len(defaults)} coarse levels")
-    if not all(isinstance(v, int) and v > 0 and v % multiple == 0 for v in values):
-        raise InputError(f"{name} must be positive{f' multiples of {multiple}' if multiple > 1 else ''}, not {value}")
-    return values
+    return [whole_number(name, number, 1, most) for number in values]
 
 
 def _automatic_dims(lattice: Lattice, levels: int | None, limit: float) -> list[Split]:
@@ -94,23 +101,34 @@ def plan_levels(
     if blocks is None:
         splits = _automatic_dims(lattice, levels, min(max(lattice.volume // 2**14, 32), 128 if on_gpu else 64))
     else:
-        if not 0 < len(blocks) < MAX_LEVELS or not all(len(b) == 4 and min(b) >= 1 for b in blocks):
-            raise InputError(f"blocks must be one to {MAX_LEVELS - 1} sets of four positive extents, not {blocks}")
+        if not 0 < len(blocks) < MAX_LEVELS or not all(np.shape(b) == (4,) and min(b) >= 1 for b in blocks):
+            raise InputError(
+                f"blocks must be a list of one to {MAX_LEVELS - 1} sets of four positive extents, not {blocks}"
+            )
         splits = []
         for block in blocks:
             splits.append(_coarser(splits[-1] if splits else lattice.split, block))
     count = len(splits)
-    counts = _per_level("vectors", vectors, [24] * count, 8)
+    counts = _per_level("vectors", vectors, [24] * count, 1024)
+    if any(wanted % 8 for wanted in counts):
+        raise InputError(f"vectors must be multiples of 8, not {vectors}")
     finer, rows = lattice.split, 6
     for split, wanted in zip(splits, counts):
         smallest = prod(min(map(floordiv, *pair)) for pair in zip(finer.extents, split.extents)) * rows
         if smallest < wanted:
             raise InputError(f"multigrid cannot fit {wanted} vectors on blocks of {smallest} unknowns of {lattice}")
         finer, rows = split, wanted
+    # A wider lattice has room for lower modes, which take more products to find.
+    products = 16 * min(max(round(lattice.volume**0.25 / 6), 3), 6)
     settings = (
-        _per_level("setup_iterations", setup_iterations, [96] * count if on_gpu else [64, 32, 32][:count]),
-        _per_level("smoothing", smoothing, ([6, 6, 4] if on_gpu else [8, 4, 4])[:count]),
-        _per_level("iterations", iterations, [2] * count),
+        _per_level(
+            "setup_iterations",
+            setup_iterations,
+            ([products, 48, 48] if on_gpu else [products, 32, 32])[:count],
+            100_000,
+        ),
+        _per_level("smoothing", smoothing, ([6, 6, 4] if on_gpu else [8, 4, 4])[:count], 128),
+        _per_level("iterations", iterations, [2] * count, 32),
     )
     rank = lattice.ranks.rank
     return [Coarsening(split.box(rank)[1], split.volume, *rest) for split, *rest in zip(splits, counts, *settings)]

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from quarkstream.errors import InputError
+from quarkstream.arguments import check_target
+from quarkstream.errors import InputError, naming
 from quarkstream.files import atomic_path
 from quarkstream.kernel.ir import F32
 from quarkstream.kernel.storage import LINKS, SPINOR
@@ -34,17 +37,26 @@ def _box(U: GaugeField) -> list[tuple[int, ...]]:
     return [U.lattice.dims, U.lattice.origin, U.lattice.local_dims]
 
 
+def _shapes(U: GaugeField, plan: Sequence[Coarsening]) -> list[tuple[int, ...]]:
+    """Of each level's vectors."""
+    coarse = [(prod(finer.dims), 2 * finer.vectors, step.vectors) for finer, step in pairwise(plan)]
+    return [(plan[0].vectors if plan else 0, *U.lattice.local_shape, 4, 3, 2), *coarse]
+
+
 def save_setup(
     path: str | os.PathLike[str], U: GaugeField, plan: Sequence[Coarsening], fine: Field, coarse: Sequence[Any]
 ) -> None:
     import h5py
 
-    device, fingerprint = U.device, _fingerprint(U)
+    path, device, fingerprint = _own_file(path, U), U.device, _fingerprint(U)
+    with naming(path):
+        check_target(path)
     rounded = device.empty(24 * fine.columns * U.lattice.local_volume, np.float16)
     fine.write_to(rounded)
-    with atomic_path(_own_file(path, U)) as temporary, h5py.File(temporary, "w") as file:
+    # Through a Python file, so that a full disk is an ordinary error and not one inside the HDF5 library.
+    with naming(path), atomic_path(path) as temporary, temporary.open("w+b") as stream, h5py.File(stream, "w") as file:
         file.attrs.update(format=FORMAT, version=VERSION, box=_box(U), fingerprint=fingerprint)
-        arrays = [rounded.reshape(fine.columns, *U.lattice.local_shape, 4, 3, 2), *coarse]
+        arrays = [rounded.reshape(_shapes(U, plan)[0]), *coarse]
         for level, (step, array) in enumerate(zip(plan, arrays)):
             vectors = file.create_dataset(f"level{level}", data=device.to_host(array), fletcher32=True)
             vectors.attrs.update(step._asdict())
@@ -64,8 +76,10 @@ def load_setup(path: str | os.PathLike[str], U: GaugeField) -> tuple[list[Coarse
             levels = [file[f"level{level}"] for level in range(len(file))]
             plan = [Coarsening(*(level.attrs[name].tolist() for name in Coarsening._fields)) for level in levels]
             arrays = [device.asarray(level[...]) for level in levels]
-    except (OSError, KeyError) as error:
+    except (OSError, KeyError, AttributeError) as error:
         raise InputError(f"{path}: cannot read a multigrid set-up: {error}") from error
+    if [array.shape for array in arrays] != _shapes(U, plan):
+        raise InputError(f"{path}: this multigrid set-up is damaged: its vectors do not fit its levels")
     fine = Field.empty(U.lattice, SPINOR, device.fastest, plan[0].vectors)
     fine.read_from(arrays[0])
     return [step._replace(dims=tuple(step.dims)) for step in plan], [fine, *arrays[1:]]

@@ -1,0 +1,93 @@
+"""Fits a polynomial to an operator: Arnoldi's process on the device, then the roots of its GMRES polynomial."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from quarkstream.devices import Buffer, Kernel, Scalars
+from quarkstream.kernel.algebra import inner, norm2
+from quarkstream.kernel.ir import U32
+from quarkstream.kernel.storage import Element
+from quarkstream.kernel.tracer import Site
+from quarkstream.lattice import blas
+from quarkstream.solvers.method import HALF_NORM, Operator, normalise
+from quarkstream.solvers.rehearsal import is_rehearsing
+
+# A polynomial that leaves less than this gets no more roots: 16 bits could not use them, and might underflow.
+_ENOUGH = 2e-3
+
+
+@Kernel
+def _append(x: Site, v: Any, basis: Any, step: Any) -> None:
+    basis[x, step[x].to(U32)] = v[x]
+
+
+def _beyond_identity(x: Site, product: Any, out: Any, v: Any) -> None:
+    out[x] = product - v[x]
+
+
+@Kernel
+def _real_overlaps(x: Site, basis: Any, w: Any, overlaps: Any) -> None:
+    overlaps.accumulate(inner(basis[x], w[x]).real / HALF_NORM**2)
+
+
+@Kernel
+def _orthogonalise(x: Site, w: Any, basis: Any, overlaps: Any, length2: Any) -> None:
+    w[x] = rest = w[x] - sum(basis[x, k] * overlaps[x, k] for k in range(basis.columns))
+    length2.accumulate(norm2(rest))
+
+
+@Kernel
+def _note(x: Site, notes: Any, overlaps: Any, length2: Any, step: Any) -> None:
+    notes[x, step[x].to(U32)] = [*(overlaps[x, k] for k in range(overlaps.columns)), length2[x].sqrt() / HALF_NORM]
+    step[x] = step[x] + 1
+
+
+def arnoldi(M: Operator, start: Buffer, steps: int) -> np.ndarray:
+    """The Hessenberg matrix of M on the Krylov space of one column, `start`, which is overwritten.
+
+    Inner products are real, as the spectrum is symmetric about the real axis. It has fewer columns than `steps` if
+    the space is complete, as on a free field.
+    """
+    device, v, w, basis = M.device, M.vector(), start, start.like(columns=steps)
+    length2, step, overlaps = Scalars(device), Scalars(device), Scalars(device, steps)
+    notes = Scalars(device, steps, Element((steps + 1,), False))
+    # The device counts the steps and unused columns are zero, so every step is the same program.
+    with device.record() as extend:
+        normalise(v, w, length2)
+        _append(v, basis, step, columns=1)
+        M.apply(v, _beyond_identity, w, v)  # less to cancel, so one pass of Gram-Schmidt is enough
+        _real_overlaps(basis, w, overlaps)
+        _orthogonalise(w, basis, overlaps, length2, columns=1)
+        _note(notes, overlaps, length2, step, columns=1)
+    blas.clear(basis)
+    blas.norm2_into(w, length2)
+    for _ in range(steps):
+        extend()
+    noted = notes.get().T
+    hessenberg = np.eye(steps + 1, steps) + np.eye(steps + 1, steps, -1) * noted[-1]
+    hessenberg[:-1] += noted[:-1]
+    size = next((j for j, length in enumerate(noted[-1], 1) if not length > 1e-3), steps)
+    return hessenberg[: size + 1, :size]
+
+
+def gmres_roots(hessenberg: np.ndarray, degree: int) -> list[complex]:
+    """The roots of the polynomial p with p(0) = 1 that minimises |p(M) start|, in an order that is stable to apply."""
+    if is_rehearsing():
+        return [1 + 0j] * degree
+    if not np.isfinite(hessenberg).all():
+        return [1 + 0j]
+    explained = np.cumsum(np.linalg.qr(hessenberg)[0][0] ** 2)  # of |start|², by each degree
+    size = min(degree, hessenberg.shape[1], int(np.searchsorted(explained, 1 - _ENOUGH**2)) + 1)
+    solution = np.linalg.lstsq(hessenberg[: size + 1, :size], np.eye(size + 1, size), rcond=None)[0]
+    return _leja_order([complex(1 / value) for value in np.linalg.eigvals(solution) if value] or [1 + 0j])
+
+
+def _leja_order(roots: list[complex]) -> list[complex]:
+    """Each root is as far as possible from those before it, which keeps partial products small."""
+    ordered: list[complex] = []
+    while roots:
+        ordered.append(max(roots, key=lambda root: prod(abs(root - before) for before in ordered or [0])))
+        roots.remove(ordered[-1])
+    return ordered
