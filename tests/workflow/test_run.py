@@ -98,16 +98,17 @@ def test_a_full_job_equals_the_library_calls(job, device):
 
 
 def test_wall_and_noise_sources(job):
-    sources = '[sources.w]\nkind = "wall"\npositions = [0, 0, 0, 1]\n[sources.n]\nkind = "noise"\n'
+    sites = [[*site, 0] for site in np.ndindex(DIMS[:3])]
+    sources = f'[sources.w]\nkind = "wall"\npositions = [0, 0, 0, 1]\n[sources.n]\nkind = "noise"\npositions = {sites}'
     job.write_text('gauge_fixing = "coulomb"\n' + JOB.replace("c.*", "c.8") + sources)
     qs.run_job(job)
     U = qs.fix_gauge(qs.load_gauge(job.parent / NAMES[0], "cpu"), "coulomb")
     D = qs.WilsonClover(U, mass=0.3)
     S = D.solve(qs.wall_source(U.lattice, 1))
     assert oracle.error(column(job, "correlators/pion.light-light.w.point")[0], np.roll(qs.meson(S, S), -1)) < 1e-8
-    S = D.solve(qs.point_source(U.lattice))
-    per_site = column(job, "correlators/pion.light-light.n.point")[0] / np.prod(DIMS[:3])
-    assert per_site == pytest.approx(qs.meson(S, S).real, rel=0.3)  # the one-end trick estimates the same pion
+    # The one-end trick estimates the sum over point sources. One hit scatters by up to 28%, and these 32 by 5%.
+    exact = sum(qs.meson(S, S).real for S in (D.solve(qs.point_source(U.lattice, site)) for site in sites))
+    assert column(job, "correlators/pion.light-light.n.point")[0] == pytest.approx(exact, rel=0.25)
 
 
 def test_a_killed_run_continues_and_analysis_tools_read_it(job):
