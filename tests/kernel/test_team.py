@@ -1,6 +1,7 @@
 """The CPU's threads do every chunk once, in order of launches, whoever calls them."""
 
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ import pytest
 import quarkstream as qs
 from quarkstream.devices.cpu import team
 from quarkstream.devices.cpu.device import CpuDevice
+from quarkstream.devices.cpu.scheduler import DEPARTURES
 
 SHAPE = (16, 8, 8, 8, 72)
 
@@ -39,6 +41,29 @@ def check_many_launches(device, pause=0.0):
 @pytest.mark.parametrize("threads", [1, 2, 9])
 def test_helpers_awake_or_asleep(threads, pause):
     check_many_launches(CpuDevice(threads), pause)
+
+
+def test_a_helper_that_has_left_is_woken_before_its_thread_returns():
+    helpers, left, may_return = team._Helpers(2), threading.Semaphore(0), threading.Event()
+
+    def loop(board, _):
+        board[DEPARTURES] += 1
+        left.release()
+        may_return.wait(20)
+
+    helpers.wake(1, loop)
+    assert left.acquire(timeout=20)
+    helpers.wake(1, loop)
+    may_return.set()
+    assert left.acquire(timeout=20)
+
+
+def test_idle_helpers_go_to_sleep():
+    device = CpuDevice(3)
+    check_many_launches(device)
+    (helpers,) = device._team._helpers.values()
+    helpers._executor.shutdown()
+    assert helpers.board[DEPARTURES] == helpers._wakings >= 2
 
 
 def test_a_launch_that_is_cut_into_calls(monkeypatch):

@@ -8,8 +8,9 @@ from quarkstream.devices.cpu.builder import Builder
 
 # Words that different threads write are two cache lines apart.
 _TICKET, _LAUNCH, _TICKETS_ISSUED, _INSIDE, _NEXT_CHUNK, BOARD_WORDS = 0, 1, 2, 16, 32, 48
+LEADING, DEPARTURES = 3, 17  # whether the leader has launches left, and how often a helper has gone to sleep
 _ROW = ("ptr", "ptr", "i64", "i64", "i64")  # function, arguments, first chunk, end of chunks, chunks taken at a time
-_POLLS = 1000  # about half a millisecond, which bridges the Python between two launches
+_POLLS = 2000  # about half a millisecond, which bridges the Python between two calls of the leader
 
 
 class _Board(Builder):
@@ -86,7 +87,9 @@ def print_helper() -> str:
             board.do(f"store i64 {ticket}, ptr {served}")
             board.do(f"store i64 0, ptr {polls}")
         count = board.value(f"add i64 {board.value(f'load i64, ptr {polls}')}, 1")
+        count = board.value(f"select i1 {board.differ(board.read(LEADING), 0)}, i64 0, i64 {count}")
         board.do(f"store i64 {count}, ptr {polls}")
         leave(board.value(f"icmp sgt i64 {count}, {_POLLS}"))
         board.pause()
+    board.add(DEPARTURES, 1)
     return board.module()

@@ -3,14 +3,14 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from quarkstream.devices.cpu.jit import NativeFunction, Target
-from quarkstream.devices.cpu.scheduler import BOARD_WORDS, print_helper, print_leader
+from quarkstream.devices.cpu.scheduler import BOARD_WORDS, DEPARTURES, LEADING, print_helper, print_leader
 
 _RUNS_PER_THREAD = 16  # Long runs of chunks keep neighbours in one core's cache; many keep all threads busy.
 _CHUNKS_PER_THREAD = 2048  # in one call: a tenth of a second, after which Python can notice Ctrl-C
@@ -31,11 +31,13 @@ class _Helpers:
     def __init__(self, threads: int) -> None:
         self.lock, self.board = threading.Lock(), np.zeros(BOARD_WORDS, np.int64)
         self._executor = ThreadPoolExecutor(max(threads - 1, 1), "quarkstream")
-        self._awake: list[Future[None]] = []
+        self._wakings = 0
 
     def wake(self, count: int, loop: NativeFunction) -> None:
-        self._awake = [future for future in self._awake if not future.done()]
-        self._awake += [self._executor.submit(loop, self.board, self.board) for _ in range(count - len(self._awake))]
+        """The board tells who has left. A future would tell late, as its thread needs the GIL to finish it."""
+        for _ in range(count - self._wakings + int(self.board[DEPARTURES])):
+            self._executor.submit(loop, self.board, self.board)
+            self._wakings += 1
 
 
 class Team:
@@ -57,8 +59,12 @@ class Team:
             leader(np.zeros(BOARD_WORDS, np.int64), table)
             return
         with helpers.lock:
-            helpers.wake(helper_count, helper)
-            leader(helpers.board, table)
+            try:
+                helpers.board[LEADING] = 1
+                helpers.wake(helper_count, helper)
+                leader(helpers.board, table)
+            finally:
+                helpers.board[LEADING] = 0
 
 
 class Launches:
