@@ -59,12 +59,13 @@ def _over_chunks(function: NativeFunction, words: np.ndarray, alive: object) -> 
 
 class CpuDevice(Device):
     name = "cpu"
-    blocking = ((16, 8, 8, 1 << 20),)
 
     def __init__(self, threads: int | None = None) -> None:
         self.target = host_target()
         self.lanes = self.tile = self.target.vector_bytes // 4
         self.registers = self.target.registers
+        # Twelve columns of 16 sites take 18 kB, and so few of them fit a second-level cache.
+        self.blocking = ((4, 3, 3, 1 << 20),) if self.lanes == 16 else ((16, 8, 8, 1 << 20),)
         self.fastest = F16 if self.target.converts_halves else F32
         self.threads = threads or default_threads()
         self._team = Team(self.threads, self.target)

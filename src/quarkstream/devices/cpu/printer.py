@@ -78,7 +78,7 @@ class _Printer:
         moves = list(fit_registers(nodes, self.registers, repeatable, waiting))
         for done, (move, node) in enumerate(moves):
             for line in upcoming[done * len(upcoming) // len(moves) : (done + 1) * len(upcoming) // len(moves)]:
-                self.builder.prefetch(*line)
+                self.builder.prefetch(*line, level=1 if self.registers > 16 else 2)  # as tuned on AVX-512 and AVX2
             if move is Move.RELOAD:
                 vector = self.arithmetic.vector(node.type)
                 self.names[node] = self.builder.value(f"load volatile {vector}, ptr {self.spilled[node]}")
