@@ -113,6 +113,11 @@ class Device(ABC):
     def to_host(self, array: Any) -> np.ndarray:
         return np.asarray(array)
 
+    @contextmanager
+    def filling(self, array: Any) -> Iterator[np.ndarray]:
+        """A NumPy array to write, whose numbers are in the contiguous device `array` afterwards."""
+        yield array
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait until all launches have finished."""
 

@@ -16,7 +16,7 @@ from quarkstream.errors import InputError
 from quarkstream.io.header import Header
 from quarkstream.lattice import Lattice
 
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 20  # four times this for a GPU, whose every copy takes the interpreter longer
 MAX_THREADS = 8  # more only queue for the interpreter and the memory bus
 
 
@@ -50,10 +50,11 @@ class Payload:
             lines = self._lines(piece, np.empty, self.header.dtype)
             if os.preadv(file.fileno(), [lines.data], self._position(piece.in_file)) != lines.nbytes:
                 raise InputError("the file was cut short while it was being read")
-            lines = lines.astype(self.native, copy=False)
-            array[piece.in_box] = self.device.asarray(lines[:, self.own])
-            # Ranks that share these lines all read them, and the first counts them.
-            return self._fold(lines if self.own.start == 0 else lines[:0], piece)
+            with self.device.filling(array[piece.in_box]) as own:
+                own[...] = lines[:, self.own]
+                # Ranks that share these lines all read them, and the first counts them.
+                counted = lines[:0] if self.own.start else own if own.shape == lines.shape else lines
+                return self._fold(counted.astype(self.native, copy=False), piece)
 
         with path.open("rb") as file:
             self._each_piece(read_piece, f"Reading {path.name}")
@@ -91,7 +92,7 @@ class Payload:
         ranges = [np.arange(start, start + size) for start, size in zip(self.corner[:3], self.box)]
         lines = np.ravel_multi_index(np.ix_(*ranges), self.shape[:3]).ravel()
         gaps = (np.flatnonzero(np.diff(lines) != 1) + 1).tolist()
-        step = max(PIECE_BYTES // (self.shape[3] * self.site_bytes), 1)
+        step = max((PIECE_BYTES << 2 * self.device.is_gpu) // (self.shape[3] * self.site_bytes), 1)
         for start, stop in zip([0, *gaps], [*gaps, len(lines)]):
             for first in range(start, stop, step):
                 yield Piece(int(lines[first]), slice(first, min(first + step, stop)))
@@ -104,7 +105,6 @@ class Payload:
             for done, folded in enumerate(pool.map(work, pieces), 1):
                 self.folded = self.header.algorithm.combine(self.folded, folded)
                 progress.report(task, done / len(pieces))
-            pool.submit(self.device.synchronize).result()
         finally:
             pool.shutdown(cancel_futures=True)
 

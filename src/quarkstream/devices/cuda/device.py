@@ -1,7 +1,8 @@
 """An NVIDIA GPU as a device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -97,6 +98,13 @@ class CudaDevice(Device):
 
     def to_host(self, array: Any) -> np.ndarray:
         return np.asarray(self.xp.asnumpy(array))
+
+    @contextmanager
+    def filling(self, array: Any) -> Iterator[np.ndarray]:
+        pinned = np.ndarray(array.shape, array.dtype, self.xp.cuda.alloc_pinned_memory(array.nbytes))
+        yield pinned
+        array.set(pinned)
+        self.synchronize()  # before the pinned memory goes back to its pool
 
     def synchronize(self) -> None:
         self.xp.cuda.get_current_stream().synchronize()
