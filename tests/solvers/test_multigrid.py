@@ -7,7 +7,7 @@ from oracle import error
 import quarkstream as qs
 from quarkstream.devices.cpu.device import CpuDevice
 from quarkstream.solvers import choice
-from quarkstream.solvers.multigrid.plan import plan_levels
+from quarkstream.solvers.multigrid.plan import plan_levels, setup_bytes
 
 DIMS = (8, 4, 4, 8)
 LIGHT = {"kappa": 0.136, "csw": 1.769}
@@ -156,6 +156,17 @@ def test_short_memory_means_smaller_batches_or_a_refusal(links, monkeypatch):
     monkeypatch.setattr(device, "free_bytes", lambda: 1000)
     with pytest.raises(qs.OutOfMemoryError, match=r"needs .* GB"):
         D.solve(noise(D))
+
+
+def test_short_memory_means_fewer_vectors(links, monkeypatch):
+    device = CpuDevice()
+    D = operator(links, device)
+    needed = setup_bytes(D, plan_levels(D.lattice))
+    monkeypatch.setattr(device, "free_bytes", lambda: 0.95 * needed)
+    with pytest.raises(qs.OutOfMemoryError):
+        qs.Multigrid(D, vectors=24)
+    solve_and_check(D, "multigrid", 30, columns=2)
+    assert qs.Multigrid.of(D).plan[0].vectors == 16
 
 
 @pytest.mark.parametrize(

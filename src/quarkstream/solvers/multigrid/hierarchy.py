@@ -29,6 +29,7 @@ from quarkstream.solvers.multigrid.plan import (
     plan_levels,
     restart_length,
     setup_bytes,
+    within_memory,
 )
 from quarkstream.solvers.multigrid.storage import load_setup, save_setup
 from quarkstream.solvers.multigrid.transfer import CoarseTransfer
@@ -65,6 +66,8 @@ class Multigrid:
     ) -> None:
         require_type(D, WilsonClover, "Multigrid")
         plan = plan_levels(D.lattice, levels, blocks, vectors, setup_iterations, smoothing, iterations)
+        if vectors is None:
+            plan = within_memory(D, plan)
         self._set_up(D, plan, real_number("setup_tolerance", setup_tolerance))
 
     def _set_up(self, D: WilsonClover, plan: list[Coarsening], tolerance: float, bases: Sequence[Any] = ()) -> None:

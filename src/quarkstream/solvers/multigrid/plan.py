@@ -13,11 +13,12 @@ from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.split import Split
-from quarkstream.solvers.memory import operator_bytes
+from quarkstream.solvers.memory import free_bytes, operator_bytes
 
 MAX_LEVELS = 4
 _LARGEST_COARSE_BLOCK = 128  # sites; beyond it, one more level converges faster
 DENSE_LIMIT = 8192  # the most unknowns, on odd sites, of a coarsest level that is inverted exactly
+_FEWEST_VECTORS = 16
 _MEMORY_MATTERS = 2**20  # sites on a rank
 PerLevel = int | Sequence[int] | None
 
@@ -52,6 +53,13 @@ def setup_bytes(D: WilsonClover, plan: Sequence[Coarsening]) -> float:
     dense = 40 * plan[-1].unknowns ** 2 if plan[-1].unknowns <= DENSE_LIMIT else 0
     projecting = (2.4 * real + lattice.device.arithmetic(F16).bytes) * basis + coarse / 2
     return operator_bytes(D) + max(projecting, kept + max(dense, coarse))
+
+
+def within_memory(D: WilsonClover, plan: list[Coarsening]) -> list[Coarsening]:
+    """The plan, with fewer vectors on the lattice if it would not fit. That is still far faster than BiCGStab."""
+    if max(D.lattice.ranks.gather(setup_bytes(D, plan))) <= free_bytes(D.lattice):
+        return plan
+    return [plan[0]._replace(vectors=_FEWEST_VECTORS), *plan[1:]]
 
 
 def _coarser(split: Split, block: Sequence[float]) -> Split:
