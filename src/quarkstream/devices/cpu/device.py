@@ -14,7 +14,7 @@ from quarkstream.devices.blocks import BlockMatrices
 from quarkstream.devices.buffer import Buffer, Sites
 from quarkstream.devices.cpu.blocks import print_block_product, print_pack
 from quarkstream.devices.cpu.chunks import print_totals
-from quarkstream.devices.cpu.jit import NativeFunction, host_target
+from quarkstream.devices.cpu.jit import NativeFunction, Target, host_target
 from quarkstream.devices.cpu.limits import available_memory
 from quarkstream.devices.cpu.pool import SMALLEST, Pool
 from quarkstream.devices.cpu.printer import print_llvm
@@ -35,6 +35,13 @@ def default_threads() -> int:
     if not setting:
         return share_of_cores()
     return whole_number("QUARKSTREAM_THREADS", int(setting[:20]) if setting.isdecimal() else setting, 1, 4096)
+
+
+def _block(target: Target) -> tuple[int, int, int, int]:
+    """Vectors whose recent time slices fit a cache at 12 columns: AMD's third level, or a Xeon's faster second."""
+    if target.vector_bytes < 64:
+        return 16, 8, 8, 1 << 20
+    return (12, 8, 8, 1 << 20) if target.cpu.startswith("znver") else (4, 3, 3, 1 << 20)
 
 
 def _streamed(trace: Trace, sites: Sites, buffers: Sequence[Buffer], width: int) -> frozenset[int]:
@@ -64,8 +71,7 @@ class CpuDevice(Device):
         self.target = host_target()
         self.lanes = self.tile = self.target.vector_bytes // 4
         self.registers = self.target.registers
-        # Twelve columns of 16 sites take 18 kB, and so few of them fit a second-level cache.
-        self.blocking = ((4, 3, 3, 1 << 20),) if self.lanes == 16 else ((16, 8, 8, 1 << 20),)
+        self.blocking = (_block(self.target),)
         self.fastest = F16 if self.target.converts_halves else F32
         self.threads = threads or default_threads()
         self._team = Team(self.threads, self.target)
