@@ -198,8 +198,8 @@ def test_a_kill_at_any_moment_loses_and_repeats_nothing(job, calls, tmp_path, mo
         assert files_beside(copy) == files_beside(job)
 
 
-@pytest.mark.parametrize("writes", range(6))
-def test_a_full_disk_loses_nothing(job, calls, monkeypatch, writes):
+@pytest.mark.parametrize(("writes", "kept"), list(enumerate([0, 1, 2, 2, 3, 3])))  # the first merge only renames
+def test_a_full_disk_loses_nothing(job, calls, monkeypatch, writes, kept):
     monkeypatch.setattr(store, "_MERGING_SHARE", 1e9)
     allowed, told = iter(range(writes)), []
 
@@ -210,7 +210,7 @@ def test_a_full_disk_loses_nothing(job, calls, monkeypatch, writes):
     with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*job\.h5"):
         at_every_file_operation(patch, fill)
         qs.run_job(job, listener=told.append)
-    assert len(qs.run_job(job).skipped) == (writes + 1) // 2 >= len(told)
+    assert len(qs.run_job(job).skipped) == kept >= len(told)
     assert column(job, "configurations/file") == NAMES
 
 

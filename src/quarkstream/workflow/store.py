@@ -5,6 +5,7 @@ merged into a new OUTPUT, and only then deleted. So at every moment a finished c
 """
 
 import fcntl
+import math
 import os
 import threading
 import time
@@ -30,7 +31,8 @@ class Store:
         self.parts = self.output.with_name(self.output.name + ".parts")
         self.results = Results(parameters)
         self._merging = threading.Lock()
-        self._next_merge = float("inf")
+        self._next_merge = float("inf")  # finite only in the owner
+        self._added: dict[Path, dict[str, Record]] = {}  # the owner's parts, which it need not read back
 
     @contextmanager
     def owned(self) -> Iterator[None]:
@@ -75,7 +77,10 @@ class Store:
         self.results.records |= found.records
 
     def add(self, name: str, record: Record) -> None:
-        self._write(self.parts / f"{uuid.uuid4().hex}.h5", Results(self.results.parameters, {name: record}))
+        part = self.parts / f"{uuid.uuid4().hex}.h5"
+        if math.isfinite(self._next_merge):
+            self._added[part] = {name: record}
+        self._write(part, Results(self.results.parameters, {name: record}))
         if time.monotonic() >= self._next_merge:
             self.merge()
 
@@ -83,11 +88,16 @@ class Store:
         with self._merging:
             start, parts = time.monotonic(), list(self.parts.glob("*.h5"))
             for part in parts:
-                self._take(part)
+                if part in self._added:
+                    self.results.records |= self._added.pop(part)
+                else:
+                    self._take(part)
             if parts:
-                # By way of the parts' folder, so that a killed run leaves nothing beside the output.
-                self._write(self.parts / "merged", self.results)
-                (self.parts / "merged").replace(self.output)
+                if len(parts) == len(self.results.records) == 1:
+                    merged = parts.pop()  # it already holds everything
+                else:  # by way of the parts' folder, so that a killed run leaves nothing beside the output
+                    self._write(merged := self.parts / "merged", self.results)
+                merged.replace(self.output)
                 _flush_folder(self.output.parent)
             for part in parts:
                 part.unlink()
