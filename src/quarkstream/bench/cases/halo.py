@@ -13,9 +13,10 @@ from quarkstream.measure import point_source
 
 
 def _compare(bench: Bench, name: str, prepare: Callable[[GaugeField], Callable[[], object]]) -> Result:
+    whole = bench.U  # made on first use, which must not be inside `divided`
     with divided(loopback=True):
-        split = GaugeField.from_numpy(bench.U.to_array(), lattice=Lattice(bench.U.lattice.dims, bench.device))
-    unsplit, result = (bench.time(name, prepare(U)) for U in (bench.U, split))
+        split = GaugeField.from_numpy(whole.to_array(), lattice=Lattice(whole.lattice.dims, bench.device))
+    unsplit, result = (bench.time(name, prepare(U)) for U in (whole, split))
     result.details = {
         "unsplit_seconds": unsplit.seconds,
         "overhead": result.seconds / unsplit.seconds - 1,
