@@ -1,6 +1,7 @@
 import numpy as np
 import oracle
 import pytest
+from threaded import on_ranks
 
 import quarkstream as qs
 
@@ -27,6 +28,25 @@ def test_smearing_on_any_time_slices(device, times):
     for found, expected in zip(smeared, smear(psi, U, 1.5, 5)):
         assert abs(found - expected).max() <= 1e-14 * abs(expected).max()
     assert np.array_equal(field.to_numpy(), psi)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_sink_is_smeared_a_few_slices_at_a_time_when_memory_is_short(device, monkeypatch, ranks):
+    dims = (4, 2, 2, 18)
+    U, psi = oracle.links(dims), oracle.spinor(dims)
+    psi[3] = 0
+
+    def smeared():
+        gauge = qs.GaugeField.from_numpy(U, device)
+        result = qs.gaussian_smear(qs.Spinor.from_numpy(psi, device), gauge, 1.5, 4)
+        return result.to_numpy(whole=False), gauge.lattice.box
+
+    volumes, like = [], qs.Spinor.like
+    monkeypatch.setattr(qs.Spinor, "like", lambda self: volumes.append(self.lattice.local_volume) or like(self))
+    monkeypatch.setattr(type(qs.get_device(device)), "free_bytes", lambda _: 1.5 * psi.nbytes / ranks)
+    for result, box in on_ranks((1, 1, 1, ranks), smeared):
+        assert oracle.error(result, smear(psi, U, 1.5, 4)[box]) < 1e-14
+    assert volumes.count(4 * 2 * 2 * 2) >= 2 * 4
 
 
 def test_many_steps(device):

@@ -1,3 +1,5 @@
+import weakref
+
 import h5py
 import numpy as np
 import oracle
@@ -135,6 +137,7 @@ def test_failed_multigrid_hands_narrower_batches_to_bicgstab(links, monkeypatch)
     D = operator(links, device)
     source = noise(D, 4)
     qs.Multigrid.of(D)
+    D.links(qs.F64, 4)  # so that the memory below is all for the batches
     monkeypatch.setattr("quarkstream.solvers.strategy._too_slow", lambda *_: "it is stopped")
     monkeypatch.setattr(device, "free_bytes", lambda: 1800 * np.prod(DIMS))
     solution = D.solve(source, solver="multigrid")
@@ -156,6 +159,24 @@ def test_short_memory_means_smaller_batches_or_a_refusal(links, monkeypatch):
     monkeypatch.setattr(device, "free_bytes", lambda: 1000)
     with pytest.raises(qs.OutOfMemoryError, match=r"needs .* GB"):
         D.solve(noise(D))
+
+
+def test_a_solve_after_the_set_up_stays_within_the_memory(links, monkeypatch):
+    device, held = CpuDevice(), weakref.WeakValueDictionary()
+    D = operator(links, device)
+    source, allocate, limit = noise(D, 4), device.empty, 3400 * np.prod(DIMS)
+    qs.Multigrid.of(D)
+
+    def empty(length, dtype):
+        array = allocate(length, dtype)
+        held[id(array.base)] = array.base
+        assert device.free_bytes() > 0
+        return array
+
+    monkeypatch.setattr(device, "empty", empty)
+    monkeypatch.setattr(device, "free_bytes", lambda: limit - sum(array.nbytes for array in held.values()))
+    D.solve(source, solver="multigrid")
+    assert D.last_solve.solver == "multigrid"
 
 
 def test_short_memory_means_fewer_vectors(links, monkeypatch):

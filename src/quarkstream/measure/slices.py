@@ -42,7 +42,7 @@ class TimeSlices:
     """
 
     def __init__(self, whole: Lattice, times: Sequence[int]) -> None:
-        self.whole = self.lattice = whole
+        self.whole, self.lattice, self.times = whole, whole, times
         first, extent = whole.origin[3], whole.local_dims[3]
         if whole.local_dims[:3] != whole.dims[:3] or 2 * len(times) > whole.dims[3] or extent == 2:
             return
@@ -61,10 +61,10 @@ class TimeSlices:
         part.read_from(field.data, field.layout, self._index)
         return part
 
-    def embed(self, part: QuarkField) -> QuarkField:
-        """A field on the whole lattice from one that is zero outside these slices."""
+    def embed(self, part: QuarkField, into: QuarkField | None = None) -> QuarkField:
+        """A field on the whole lattice from one that is zero outside these slices, or `into` with them replaced."""
         if self.lattice is self.whole:
             return part
-        field = type(part).zeros(self.whole, part.element, part.precision, part.columns)
+        field = type(part).zeros(self.whole, part.element, part.precision, part.columns) if into is None else into
         part.write_to(field.data, field.layout, self._index)
         return field

@@ -1,6 +1,7 @@
 """Gaussian and momentum smearing of quark fields."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from quarkstream.measure.projection import AT_REST, reading_once
 from quarkstream.measure.slices import TimeSlices, occupied_times
 
 MAX_STEPS = 100_000
+_GROUPS = 12
 
 
 @Kernel
@@ -47,9 +49,43 @@ def gaussian_smear(
     hopping = width * width / (4 * steps)
     with reading_once(psi):
         times = occupied_times(psi)
-    slices = TimeSlices(psi.lattice, times)
+    groups, result = _groups_that_fit(psi, times), None
+    for number, slices in enumerate(groups):
+
+        def report(share: float, number: int = number) -> None:
+            progress.report("smearing", (number + share) / len(groups))
+
+        result = slices.embed(_smear(psi, U, slices, hopping, angles, steps, report), into=result)
+    assert result is not None
+    return result
+
+
+def _groups_that_fit(psi: Field, times: list[int]) -> list[TimeSlices]:
+    """Smearing all slices at once takes two more fields. A few at a time takes little more than the result.
+
+    Each rank chooses for itself, as whole time slices need no halos.
+    """
+    lattice = psi.lattice
+    together, mine = TimeSlices(lattice, times), [t for t in times if t in range(lattice.dims[3])[lattice.box[0]]]
+    can_group = together.lattice is lattice and lattice.local_dims[:3] == lattice.dims[:3] and len(mine) >= 8
+    if not can_group or lattice.device.free_bytes() > 2.5 * psi.nbytes:
+        return [together]
+    size = 2 * ceil(len(mine) / (2 * _GROUPS))
+    return [TimeSlices(lattice, mine[first : first + size]) for first in range(0, len(mine), size)]
+
+
+def _smear(
+    psi: QuarkField,
+    U: GaugeField,
+    slices: TimeSlices,
+    hopping: float,
+    angles: np.ndarray,
+    steps: int,
+    report: Callable[[float], None],
+) -> QuarkField:
+    """The smeared field on `slices`."""
     site_bytes = (2 * psi.columns * psi.element.components + 54) * psi.precision.bytes
-    step_bytes = site_bytes * psi.lattice.local_volume * len(times) / psi.lattice.dims[3]
+    step_bytes = site_bytes * psi.lattice.local_volume * len(slices.times) / psi.lattice.dims[3]
     links = Field.empty(slices.lattice, Element((3, 3, 3)), psi.precision)
     _weigh_links(links, slices.take(U), list(hopping * np.exp(-1j * angles)))
 
@@ -61,7 +97,7 @@ def gaussian_smear(
     source = slices.take(psi)
     step(after_odd := source.like(), source)
     if steps == 1:
-        return slices.embed(after_odd)
+        return after_odd
     after_even = source.like()
     with psi.device.record() as two_steps:
         step(after_even, after_odd)
@@ -70,8 +106,8 @@ def gaussian_smear(
         two_steps()
         if done % 32 == 31:
             psi.device.synchronize()  # a long queue would not hear Ctrl-C
-        progress.report("smearing", done / steps)
+        report(done / steps)
     if steps % 2 == 0:
         step(after_even, after_odd)
-    progress.report("smearing", 1)
-    return slices.embed(after_odd if steps % 2 else after_even)
+    report(1)
+    return after_odd if steps % 2 else after_even

@@ -30,12 +30,12 @@ def require_memory(lattice: Lattice, size: float, purpose: str) -> None:
 
 def operator_bytes(D: WilsonClover) -> float:
     """The links and site terms that D has not made yet, in every precision that a solve uses."""
-    if D.own.find(("inverse", F32)):
-        return 0
-    each_precision = sum(kind.bytes for kind in {F64, F32, D.lattice.device.fastest})
-    inverse = any(D.clover_coefficients) * 72 * (2 if D.twisted_mass else 1) * each_precision
-    links_and_clover = (144 + 72 * any(D.clover_coefficients)) * each_precision + 64
-    return (inverse + links_and_clover * (not D.has_links(F64))) * D.lattice.local_volume
+    kinds = {F64, F32, D.lattice.device.fastest}
+    size = 144 * sum(kind.bytes for kind in kinds if not D.has_links(kind))  # a multigrid set-up makes only some
+    if not D.own.find(("inverse", F32)):
+        blocks = 72 * any(D.clover_coefficients) * sum(kind.bytes for kind in kinds)
+        size += blocks * (2 if D.twisted_mass else 1) + (blocks + 64) * (not D.has_links(F64))
+    return size * D.lattice.local_volume
 
 
 def column_bytes(lattice: Lattice, bytes_per_real: float) -> float:
