@@ -45,17 +45,17 @@ def _block(target: Target) -> tuple[int, int, int, int]:
 
 
 def _streamed(trace: Trace, sites: Sites, buffers: Sequence[Buffer], width: int) -> frozenset[int]:
-    """The outputs that are written whole and cannot stay in a cache. Bypassing it saves reading them first."""
+    """The outputs that are written whole, if together they cannot stay in a cache. Bypassing it saves reading them."""
     read = {access.slot for access in trace.loads}
-    return frozenset(
-        access.slot
+    site_bytes = {
+        access.slot: len(stores) * storage.columns * storage.type.bytes
         for access, stores in trace.stores.items()
         if access.slot not in read
         and (storage := trace.storages[access.slot]).layout.tile == width > 1
         and len(stores) == storage.element.components
-        and sites.count * len(stores) * storage.columns * storage.type.bytes > _CACHED_BYTES
         and buffers[access.slot].origin % 64 == 0
-    )
+    }
+    return frozenset(site_bytes if sites.count * sum(site_bytes.values()) > _CACHED_BYTES else ())
 
 
 def _over_chunks(function: NativeFunction, words: np.ndarray, alive: object) -> Launch:
