@@ -8,7 +8,7 @@ import typer
 from typer.testing import CliRunner
 
 import quarkstream as qs
-from quarkstream.bench.case import all_cases
+from quarkstream.bench.case import Bench, all_cases
 from quarkstream.bench.survey import SURVEY
 from quarkstream.cli.app import build_app
 
@@ -69,3 +69,12 @@ def test_what_does_not_fit_is_listed_and_the_rest_is_timed(monkeypatch):
 def test_cold_calls_compile_in_their_own_process():
     unit, random = rows("start", "--cold", 1)["cases"]
     assert unit["cold_seconds"] > 0 and random["cold_seconds"] > random["seconds"]
+
+
+def test_a_split_lattice_is_compared_with_an_unsplit_one(tmp_path):
+    def make_gauge():
+        return qs.unit_gauge(qs.Lattice((4, 4, 4, 4), "cpu"))
+
+    given = Bench(qs.get_device("cpu"), make_gauge, (0.1,), 0.0, 6.0, tmp_path, print, quick=True, once=True)
+    assert next(all_cases()["halo"](given)).details["unsplit_seconds"] > 0
+    assert not given.lattice.split.cut
