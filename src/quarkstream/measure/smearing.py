@@ -21,7 +21,7 @@ from quarkstream.measure.projection import AT_REST, reading_once
 from quarkstream.measure.slices import TimeSlices, occupied_times
 
 MAX_STEPS = 100_000
-_GROUPS = 12
+_GROUPS = 12  # of time slices, when memory is short; the three fields of a group are then a quarter of the result
 
 
 @Kernel
