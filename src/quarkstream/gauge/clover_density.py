@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quarkstream.devices import Kernel, Scalars
+from quarkstream.devices import Device, Kernel, Scalars
 from quarkstream.devices.work import least_bytes
 from quarkstream.gauge.directions import ALL_DIRECTIONS, launch_along
 from quarkstream.gauge.links import Links, check_gauge, split
-from quarkstream.gauge.plaquettes import carried, empty_plaquettes, find_plaquettes, planes
+from quarkstream.gauge.plaquettes import by_link, carried, empty_plaquettes, find_plaquettes
 from quarkstream.gauge.su3 import from_algebra
 from quarkstream.kernel.algebra import inner
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField, Lattice
 
-# Each is a spatial plane, its dual, and the sign of the permutation that they form.
-_DUAL_PLANES = (((0, 1), (2, 3), 1), ((1, 2), (0, 3), 1), ((0, 2), (1, 3), -1))
+# For each temporal plane, its dual and the sign of the permutation that they form.
+_DUALS = {(2, 3): ((0, 1), 1), (0, 3): ((1, 2), 1), (1, 3): ((0, 2), -1)}
 
 
 class CloverSums(NamedTuple):
@@ -26,40 +26,54 @@ class CloverSums(NamedTuple):
     charge: float
 
     @classmethod
-    def read(cls, totals: Scalars, lattice: Lattice) -> "CloverSums":
-        """From what `sum_clovers` returned."""
-        return cls(*(totals.get()[0] / (lattice.volume, lattice.volume, 4 * np.pi**2) / 16).tolist())
+    def of(cls, totals: np.ndarray, lattice: Lattice) -> "CloverSums":
+        """From the numbers of `clover_totals`."""
+        return cls(*(totals / (lattice.volume, lattice.volume, 4 * np.pi**2) / 16).tolist())
+
+
+def clover_totals(device: Device) -> Scalars:
+    return Scalars(device, element=Element((3,), False))
+
+
+class Clovers:
+    """Inside a kernel: gathers the leaves at x in the order of `by_link`, and sums their densities into `totals`."""
+
+    def __init__(self, x: Site, U: Any, totals: Any) -> None:
+        self.x, self.U, self.totals = x, U, totals
+        self._leaves: dict[tuple[int, int], Any] = {}  # four times the field strength, once all are there
+
+    def add(self, nu: int, mu: int, P: Any) -> None:
+        def two_leaves(y: Site, direction: int) -> Any:
+            return P[y] + carried(P[y.step(direction, -1)], self.U, y, direction)
+
+        if nu < mu:
+            self._leaves[nu, mu] = two_leaves(self.x, nu)
+            return
+        self._leaves[mu, nu] += carried(two_leaves(self.x.step(nu, -1), mu), self.U, self.x, nu)
+        if (mu, nu) in _DUALS:
+            spatial, sign = _DUALS[mu, nu]
+            B, E = from_algebra(self._leaves[spatial]), from_algebra(self._leaves[mu, nu])
+            self.totals.accumulate([inner(B, B).real, inner(E, E).real, inner(B, E).real * sign])
 
 
 @Kernel
 def _densities(x: Site, U: Any, plaquettes: Any, totals: Any) -> None:
-    def clover(mu: int, nu: int) -> Any:
-        """Four times the field strength."""
-        P = plaquettes[planes(U).index((mu, nu))]
-
-        def two_leaves(y: Site) -> Any:
-            return P[y] + carried(P[y.step(mu, -1)], U, y, mu)
-
-        return from_algebra(carried(two_leaves(x.step(nu, -1)), U, x, nu) + two_leaves(x))
-
-    for spatial, temporal, sign in _DUAL_PLANES:
-        B, E = clover(*spatial), clover(*temporal)
-        totals.accumulate([inner(B, B).real, inner(E, E).real, inner(B, E).real * sign])
+    clovers = Clovers(x, U, totals)
+    for side in by_link(U, plaquettes):
+        clovers.add(*side)
 
 
-def sum_clovers(links: Links, plaquettes: Sequence[Field]) -> Scalars:
-    """It does not wait for the device."""
-    totals = Scalars(links[0].device, element=Element((3,), False))
+def sum_clovers(totals: Scalars, links: Links, plaquettes: Sequence[Field]) -> None:
+    """It overwrites `plaquettes`, and does not wait for the device."""
+    find_plaquettes(plaquettes, links)
     launch_along(ALL_DIRECTIONS, _densities, links, plaquettes, totals)
-    return totals
 
 
 def _clover_sums(U: GaugeField, purpose: str) -> CloverSums:
     check_gauge(U, 96, purpose)
     with least_bytes(U.nbytes):
-        links = split(U)
-        find_plaquettes(plaquettes := empty_plaquettes(U), links)
-        return CloverSums.read(sum_clovers(links, plaquettes), U.lattice)
+        sum_clovers(totals := clover_totals(U.device), split(U), empty_plaquettes(U))
+    return CloverSums.of(totals.get()[0], U.lattice)
 
 
 def energy_density(U: GaugeField) -> float:

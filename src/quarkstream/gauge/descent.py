@@ -1,13 +1,14 @@
 """Steps U -> exp(Z) U down the gradient of a gauge action, which stout smearing and the flow are made of."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from quarkstream.devices import Kernel
+from quarkstream.devices import Kernel, Scalars
+from quarkstream.gauge.clover_density import Clovers
 from quarkstream.gauge.directions import ALL_DIRECTIONS, launch_along, pick
 from quarkstream.gauge.links import Links
 from quarkstream.gauge.paths import PLANES, link, staple
-from quarkstream.gauge.plaquettes import carried, find_plaquettes, planes
+from quarkstream.gauge.plaquettes import by_link, carried, find_plaquettes
 from quarkstream.gauge.su3 import complete, exponential, polished, to_algebra
 from quarkstream.kernel.algebra import dagger
 from quarkstream.kernel.tracer import Site
@@ -21,25 +22,30 @@ def _moved(x: Site, U: Any, Z: Any, squarings: int) -> Any:
     return exponential(Z, squarings)[:2] @ complete(U[x])
 
 
+class Memory(NamedTuple):
+    """A stage of an integrator adds `keep` times the exponent `last` to its own, and leaves that in `next`."""
+
+    last: Any = None
+    keep: Any = 0.0
+    next: Any = None
+
+
 @Kernel
 def _plaquette_step(
-    x: Site, out: Any, U: Any, plaquettes: Any, last: Any, memory: Any, weight: Any, keep: Any, squarings: int
+    x: Site, out: Any, U: Any, plaquettes: Any, weight: Any, squarings: int, memory: Memory, totals: Any
 ) -> None:
     # TA(staple U†) for link mu is minus the plaquette (mu, nu) at x, or, on the other side, the one at x - nu.
-    forces = [0] * len(U)
-    for P, (mu, nu) in zip(plaquettes, planes(U)):
-        forces[mu], forces[nu] = forces[mu] - P[x], forces[nu] + P[x]
-    for nu in range(len(U)):  # in this order each link is used up before the next is read
-        for P, plane in zip(plaquettes, planes(U)):
-            if nu in plane:
-                mu = sum(plane) - nu
-                forces[mu] += carried(P[x.step(nu, -1)], U, x, nu) * (1 if mu < nu else -1)
+    forces, clovers = [0] * len(U), Clovers(x, U, totals)
+    for nu, mu, P in by_link(U, plaquettes):
+        forces[mu] += (carried(P[x.step(nu, -1)], U, x, nu) - P[x]) * (1 if mu < nu else -1)
+        if totals:
+            clovers.add(nu, mu, P)
     for mu, force in enumerate(forces):
-        Z = force * weight + (last[mu][x] * keep if last else 0)
-        if memory:  # a later stage follows, and removes the rounding
-            memory[mu][x] = Z
+        Z = force * weight + (memory.last[mu][x] * memory.keep if memory.last else 0)
+        if memory.next:  # a later stage follows, and removes the rounding
+            memory.next[mu][x] = Z
         rows = _moved(x, U[mu], Z, squarings)
-        out[mu][x] = rows if memory else polished(rows)
+        out[mu][x] = rows if memory.next else polished(rows)
 
 
 def plaquette_step(
@@ -49,15 +55,13 @@ def plaquette_step(
     plaquettes: Sequence[Field],
     weight: float,
     squarings: int,
-    last: Links | None = None,
-    keep: float = 0.0,
-    memory: Links | None = None,
+    memory: Memory | None = None,
+    totals: Scalars | None = None,
 ) -> None:
-    """out = exp(Z) U with Z = weight TA(staples U†) + keep last. `memory` gets Z, and `plaquettes` those of U."""
+    """out = exp(Z) U with Z = weight TA(staples U†). `totals` get the clover sums of U, which share that work."""
     find_plaquettes(plaquettes, U, axes)
-    launch_along(
-        axes, _plaquette_step, pick(out, axes), pick(U, axes), plaquettes, last, memory, weight, keep, squarings
-    )
+    fields = (pick(out, axes), pick(U, axes), plaquettes)
+    launch_along(axes, _plaquette_step, *fields, weight, squarings, memory or Memory(), totals)
 
 
 @Kernel

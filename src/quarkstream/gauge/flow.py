@@ -7,14 +7,14 @@ import numpy as np
 
 from quarkstream import progress
 from quarkstream.arguments import real_number, whole_number
-from quarkstream.devices import Scalars
+from quarkstream.devices import Program
 from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
-from quarkstream.gauge.clover_density import CloverSums, sum_clovers
-from quarkstream.gauge.descent import LARGEST_LOOP, plaquette_step, symanzik_step
+from quarkstream.gauge.clover_density import CloverSums, clover_totals, sum_clovers
+from quarkstream.gauge.descent import LARGEST_LOOP, Memory, plaquette_step, symanzik_step
 from quarkstream.gauge.directions import ALL_DIRECTIONS
 from quarkstream.gauge.links import Links, check_gauge, join, split
-from quarkstream.gauge.plaquettes import empty_plaquettes, find_plaquettes
+from quarkstream.gauge.plaquettes import empty_plaquettes
 from quarkstream.gauge.su3 import ALGEBRA, squarings_for
 from quarkstream.lattice import GaugeField, blas
 
@@ -84,48 +84,64 @@ def gradient_flow(U: GaugeField, step: float, until: float, action: str = "wilso
     """Integrate the "wilson" or "symanzik" flow. E and Q are measured at both ends and every so many steps."""
     times, measure_every = flow_times(step, until, action), whole_number("measure_every", measure_every, 1)
     check_gauge(U, 176, "the gradient flow")
+    step = float(step)
     squarings = squarings_for(step * _LARGEST_EXPONENT * _ACTIONS[action][0] * LARGEST_LOOP)
-    flowing, measured, last = _Flowing(U, action, squarings), {}, len(times) - 1
-    for done, length in enumerate(np.diff(times)):
-        if totals := flowing.step(length, measure=done % measure_every == 0):
-            measured[done] = totals
+    flowing, last = _Flowing(U, action, squarings), len(times) - 1
+    measured = [*range(0, last, measure_every), last]
+    history = U.device.empty(3 * len(measured), np.float64).reshape(-1, 3)
+    for done in range(last):
+        measures = done % measure_every == 0
+        flowing.step(step if done + 1 < last else float(times[-1] - times[done]), measures)
+        if measures:
+            history[done // measure_every] = flowing.totals.data
         if done % _STEPS_QUEUED == 0:
             U.device.synchronize()  # so that progress is true and Ctrl-C is prompt
         progress.report("gradient flow", (done + 1) / last)
-    measured[last] = flowing.measure()
-    links, rows = flowing.links, [CloverSums.read(totals, U.lattice) for totals in measured.values()]
+    flowing.measure()
+    history[-1], links = flowing.totals.data, flowing.links
     del flowing  # frees its memory for the result
-    return Flow(join(links, U), times[list(measured)], *np.array(rows).T)
+    rows = [CloverSums.of(totals, U.lattice) for totals in U.device.to_host(history)]
+    return Flow(join(links, U), times[measured], *np.array(rows).T)
 
 
 class _Flowing:
     """The links as they flow, and the room to do it in."""
 
     def __init__(self, U: GaugeField, action: str, squarings: int) -> None:
-        self.action, self.squarings = action, squarings
+        self.device, self.action, self.squarings = U.device, action, squarings
         self.links, self.spare = split(U), Links(U.lattice, U.precision)
         self.memory, self.plaquettes = Links(U.lattice, U.precision, ALGEBRA), empty_plaquettes(U)
+        self.totals = clover_totals(U.device)
+        self._programs: dict[tuple[Links, float, bool], Program] = {}
         for field in self.memory if action == "symanzik" else ():
             blas.clear(field)
 
-    def measure(self) -> Scalars:
+    def measure(self) -> None:
         with least_bytes(self.links.nbytes):
-            find_plaquettes(self.plaquettes, self.links)
-            return sum_clovers(self.links, self.plaquettes)
+            sum_clovers(self.totals, self.links, self.plaquettes)
 
-    def step(self, length: float, measure: bool) -> Scalars | None:
-        """If asked, it measures the field from which it starts."""
-        totals = self.measure() if measure and self.action == "symanzik" else None
-        stage_bytes = 2 * (self.links.nbytes + sum(field.nbytes for field in self.plaquettes))
+    def step(self, length: float, measures: bool) -> None:
+        """If asked, it measures the field from which it starts. Small lattices outrun Python, so steps are replayed."""
+        key = (self.links, length, measures)
+        if key not in self._programs:
+            with self.device.record() as self._programs[key]:
+                self._stages(length, measures)
+        self._programs[key]()
+        self.links, self.spare = self.spare, self.links
+
+    def _stages(self, length: float, measures: bool) -> None:
+        """From `links` to `spare`."""
+        if measures and self.action == "symanzik":
+            self.measure()
+        old, new = self.links, self.spare
+        stage_bytes = 2 * (old.nbytes + sum(field.nbytes for field in self.plaquettes))
         with least_bytes(3 * stage_bytes + 4 * self.memory.nbytes):
             for stage, (weight, keep) in enumerate(_STAGES):
                 move = (weight * length, self.squarings)
                 if self.action == "symanzik":
-                    symanzik_step(self.spare, self.links, *move, self.memory, keep)
+                    symanzik_step(new, old, *move, self.memory, keep)
                 else:
-                    last, memory = self.memory if stage > 0 else None, self.memory if stage < 2 else None
-                    plaquette_step(ALL_DIRECTIONS, self.spare, self.links, self.plaquettes, *move, last, keep, memory)
-                    if measure and stage == 0:
-                        totals = sum_clovers(self.links, self.plaquettes)
-                self.links, self.spare = self.spare, self.links
-        return totals
+                    memory = Memory(self.memory if stage > 0 else None, keep, self.memory if stage < 2 else None)
+                    totals = self.totals if measures and stage == 0 else None
+                    plaquette_step(ALL_DIRECTIONS, new, old, self.plaquettes, *move, memory, totals)
+                old, new = new, old

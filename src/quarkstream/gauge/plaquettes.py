@@ -26,6 +26,12 @@ def planes(U: Sequence[Any]) -> list[tuple[int, int]]:
     return list(combinations(range(len(U)), 2))
 
 
+def by_link(U: Sequence[Any], plaquettes: Sequence[Any]) -> list[tuple[int, int, Any]]:
+    """(nu, mu, plaquettes) for both sides of every plane. In this order each link nu is used up before the next."""
+    pairs = list(zip(planes(U), plaquettes))
+    return [(nu, sum(plane) - nu, P) for nu in range(len(U)) for plane, P in pairs if nu in plane]
+
+
 @Kernel
 def _find(x: Site, plaquettes: Any, U: Any) -> None:
     for field, (mu, nu) in zip(plaquettes, planes(U)):

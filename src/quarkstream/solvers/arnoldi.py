@@ -6,21 +6,28 @@ from typing import Any
 import numpy as np
 
 from quarkstream.devices import Buffer, Kernel, Scalars
-from quarkstream.kernel.algebra import inner, norm2
+from quarkstream.devices.work import least_bytes
+from quarkstream.kernel.algebra import inner, norm2, where
 from quarkstream.kernel.ir import U32
-from quarkstream.kernel.storage import Element
+from quarkstream.kernel.storage import Element, Layout
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import blas
-from quarkstream.solvers.method import HALF_NORM, Operator, normalise
+from quarkstream.solvers.method import HALF_NORM, Operator, normalised
 from quarkstream.solvers.rehearsal import is_rehearsing
 
 # A polynomial that leaves less than this gets no more roots: 16 bits could not use them, and might underflow.
 _ENOUGH = 2e-3
 
 
+def _so_far(x: Site, basis: Any, step: Any) -> list[Any]:
+    """The basis vectors. The latest stands in for those still to come, so that they cost no memory traffic."""
+    latest = step[x].to(U32)
+    return [basis[x, where(latest < k, latest, k)] for k in range(basis.columns)]
+
+
 @Kernel
-def _append(x: Site, v: Any, basis: Any, step: Any) -> None:
-    basis[x, step[x].to(U32)] = v[x]
+def _append(x: Site, v: Any, basis: Any, w: Any, length2: Any, step: Any) -> None:
+    v[x] = basis[x, step[x].to(U32)] = normalised(x, w, length2)
 
 
 def _beyond_identity(x: Site, product: Any, out: Any, v: Any) -> None:
@@ -28,20 +35,29 @@ def _beyond_identity(x: Site, product: Any, out: Any, v: Any) -> None:
 
 
 @Kernel
-def _real_overlaps(x: Site, basis: Any, w: Any, overlaps: Any) -> None:
-    overlaps.accumulate(inner(basis[x], w[x]).real / HALF_NORM**2)
+def _real_overlaps(x: Site, w: Any, basis: Any, step: Any, overlaps: Any) -> None:
+    products = enumerate(inner(v, w[x]).real for v in _so_far(x, basis, step))
+    overlaps.accumulate([product * where(step[x] < k, 0, HALF_NORM**-2) for k, product in products])
 
 
 @Kernel
-def _orthogonalise(x: Site, w: Any, basis: Any, overlaps: Any, length2: Any) -> None:
-    w[x] = rest = w[x] - sum(basis[x, k] * overlaps[x, k] for k in range(basis.columns))
+def _orthogonalise(x: Site, w: Any, basis: Any, step: Any, overlaps: Any, length2: Any) -> None:
+    w[x] = rest = w[x] - sum(v * overlap for v, overlap in zip(_so_far(x, basis, step), overlaps[x]))
     length2.accumulate(norm2(rest))
 
 
 @Kernel
 def _note(x: Site, notes: Any, overlaps: Any, length2: Any, step: Any) -> None:
-    notes[x, step[x].to(U32)] = [*(overlaps[x, k] for k in range(overlaps.columns)), length2[x].sqrt() / HALF_NORM]
+    notes[x, step[x].to(U32)] = [*overlaps[x], length2[x].sqrt() / HALF_NORM]
     step[x] = step[x] + 1
+
+
+def _columns_apart(like: Buffer, columns: int) -> Buffer:
+    """Room for copies of one column, which share no cache line."""
+    one = like.layout
+    layout = Layout(one.offsets, columns * one.tile_stride, one.tile_stride, one.tile, one.site_stride)
+    data = like.device.empty(columns * like.data.size, like.data.dtype)
+    return Buffer(like.sites, like.element, like.precision, columns, layout, data)
 
 
 def arnoldi(M: Operator, start: Buffer, steps: int) -> np.ndarray:
@@ -50,18 +66,17 @@ def arnoldi(M: Operator, start: Buffer, steps: int) -> np.ndarray:
     Inner products are real, as the spectrum is symmetric about the real axis. It has fewer columns than `steps` if
     the space is complete, as on a free field.
     """
-    device, v, w, basis = M.device, M.vector(), start, start.like(columns=steps)
-    length2, step, overlaps = Scalars(device), Scalars(device), Scalars(device, steps)
+    device, v, w, basis = M.device, M.vector(), start, _columns_apart(start, steps)
+    length2, step, overlaps = Scalars(device), Scalars(device), Scalars(device, element=Element((steps,), False))
     notes = Scalars(device, steps, Element((steps + 1,), False))
-    # The device counts the steps and unused columns are zero, so every step is the same program.
+    # The device counts the steps, so every step is the same program.
     with device.record() as extend:
-        normalise(v, w, length2)
-        _append(v, basis, step, columns=1)
+        _append(v, basis, w, length2, step, columns=1)
         M.apply(v, _beyond_identity, w, v)  # less to cancel, so one pass of Gram-Schmidt is enough
-        _real_overlaps(basis, w, overlaps)
-        _orthogonalise(w, basis, overlaps, length2, columns=1)
+        with least_bytes(basis.nbytes + 4 * w.nbytes, useful=0.5):  # on average, half of the basis is there
+            _real_overlaps(w, basis, step, overlaps, columns=1)
+            _orthogonalise(w, basis, step, overlaps, length2, columns=1)
         _note(notes, overlaps, length2, step, columns=1)
-    blas.clear(basis)
     blas.norm2_into(w, length2)
     for _ in range(steps):
         extend()

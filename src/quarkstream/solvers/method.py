@@ -72,9 +72,13 @@ def ratio(numerator: Any, denominator: Any) -> Any:
     return where(norm2(denominator) > 1e-290, numerator / denominator, 0)
 
 
+def normalised(x: Site, v: Any, length2: Any) -> Any:
+    return v[x] * ratio(HALF_NORM, length2.to(F64)[x].sqrt()).to(F32)
+
+
 @Kernel
 def _normalise(x: Site, out: Any, v: Any, length2: Any) -> None:
-    out[x] = v[x] * ratio(HALF_NORM, length2.to(F64)[x].sqrt()).to(F32)
+    out[x] = normalised(x, v, length2)
 
 
 def normalise(out: Buffer, v: Buffer, length2: Scalars) -> None:

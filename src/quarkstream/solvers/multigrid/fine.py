@@ -132,16 +132,18 @@ class FineBasis:
         """P† D P, without the twisted mass."""
         blocks, links = self.blocks, D.links(F32, self.basis.columns)
         site_term = D.site_term._replace(diagonal=(D.diagonal, D.diagonal))
-        site = self._project(blocks.all, _within_block, links, site_term, blocks.inside)
-        faces = [self._project(face, _across_face, links, mu) for mu, face in enumerate(blocks.faces)]
+        # Constant weights halve a kernel's reading, but double its compiling, which only the largest one repays.
+        constant, variable = np.eye(2, dtype=int).tolist(), np.eye(2).tolist()
+        site = self._project(blocks.all, _within_block, constant, links, site_term, blocks.inside)
+        faces = [self._project(face, _across_face, variable, links, mu) for mu, face in enumerate(blocks.faces)]
         return CoarseMatrices(self.grid, site, faces)
 
-    def _project(self, blocking: Blocking, part: Kernel, *arguments: Any) -> Any:
+    def _project(self, blocking: Blocking, part: Kernel, chiralities: Any, *arguments: Any) -> Any:
         """P† part P as an array [coarse site, row, row], where `part` is zero outside the sites of `blocking`."""
         basis, grid = self.basis, self.grid
         work, halves = blocking.blocked(basis), []
         restrictor = adjoint_blocks(self.device, work.matrix(blocking.blocks, -1))
-        for chirality in ((1.0, 0.0), (0.0, 1.0)):
+        for chirality in chiralities:
             part(basis, blocking.by_site(work), blocking.places, chirality, *arguments, precision=F32)
             result = Rows.zeros(self.device, grid.count * grid.rows, basis.columns)
             restrictor.multiply(result, work)
