@@ -20,13 +20,20 @@ def rounded(array):
     return array.real.astype(np.float16) + np.complex64(1j) * array.imag.astype(np.float16)
 
 
+def rounded_roughly(array):
+    """Complex numbers as a GPU stores them in 8 bits."""
+    parts = np.ascontiguousarray(rounded(array), np.complex64).view(np.float32)
+    unit = 2.0 ** (np.floor(np.log2(np.maximum(abs(parts), 2.0**-11))) - 3)
+    return (np.sign(parts) * np.minimum(np.floor(abs(parts) / unit + 0.5) * unit, 15)).astype(np.float32).view("c8")
+
+
 class GpuStandIn(Device):
     name = "gpu-stand-in"
     is_gpu = True
     fastest = F16
     tile = 32
     blocking = ((8, 4, 2, 2),)
-    compresses = staticmethod(lambda precision, columns: precision is not F16)
+    compresses = staticmethod(lambda precision, columns: precision is not F16 or columns == 1)
     layout = staticmethod(gpu_layout)
 
     def __init__(self, architectures=(90,)):
@@ -42,6 +49,10 @@ class GpuStandIn(Device):
         if matrices.itemsize == 4:
             matrices = matrices.copy().view(np.float16).astype(np.float32).view(np.complex64)
         return rounded(matrices.conj() if conjugate else matrices)
+
+    def pack_rough_blocks(self, matrices, conjugate):
+        self.compile(blocks.print_pack(matrices.itemsize == 4, rough=True))
+        return rounded_roughly(self.pack_blocks(matrices, conjugate))
 
     def bind_block_product(self, matrices, out, x, addend):
         self.compile(blocks.product_for(matrices, out, x, addend)[1])

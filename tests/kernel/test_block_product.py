@@ -1,6 +1,7 @@
 import numpy as np
 import oracle
 import pytest
+from standin import rounded_roughly
 
 import quarkstream as qs
 from quarkstream.devices.blocks import BlockMatrices, Rows
@@ -25,6 +26,20 @@ def test_gathered_product(device, terms, rows, width, columns, precision):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("scale", [1e-3, 0.1, 10])
+def test_rough_matrices_are_rounded_to_8_bits(scale):
+    device = qs.get_device("cuda")
+    matrices = scale * oracle.normal((5, 1, 48, 24), 1).astype(np.complex64)
+    units = np.tile(np.eye(24, dtype=np.complex64), (5, 1))
+    out = Rows.zeros(device, 5 * 48, 24)
+    BlockMatrices(device, device.asarray(matrices), rough=True).multiply(out, Rows.of(device, device.asarray(units)))
+    result = device.to_host(out.matrix(5, 1, 48))
+    assert np.mean(result == rounded_roughly(matrices)) > 0.99  # the smallest entries are rounded twice
+    parts, exact = result.view(np.float32), matrices.view(np.float32).clip(-15, 15)
+    assert (abs(parts - exact) <= abs(exact) / 16 + 2**-14).all()
+
+
+@pytest.mark.gpu
 def test_product_without_tensor_cores(monkeypatch):
     from quarkstream.devices.cuda import blocks
 
@@ -39,5 +54,9 @@ def test_cuda_source_compiles(architecture):
     from quarkstream.devices.cuda import blocks, nvrtc
 
     products = [blocks.print_product(blocks.plan_product(*shape), qs.F16, qs.F32, True) for shape in SHAPES[:3]]
-    for source in [blocks.print_pack(False), *products]:
+    rough = [
+        blocks.print_pack(False, True),
+        blocks.print_product(blocks.plan_product(*SHAPES[0]), qs.F32, qs.F16, False, True),
+    ]
+    for source in [blocks.print_pack(False), *products, *rough]:
         assert nvrtc.compile_cubin(source, architecture).startswith(b"\x7fELF")

@@ -49,16 +49,19 @@ class BlockMatrices:
     """Matrices [block, term, row, width], stored as the device multiplies them fastest: in its narrowest precision.
 
     `index[block, term]` says which block of `width` rows each matrix acts on; without it, block b acts on block b.
+    `rough` matrices, which only precondition, may be stored in 8 bits.
     """
 
-    def __init__(self, device: Device, matrices: Any, index: Any = None, conjugate: bool = False) -> None:
-        self.device = device
+    def __init__(
+        self, device: Device, matrices: Any, index: Any = None, conjugate: bool = False, rough: bool = False
+    ) -> None:
+        self.device, self.rough = device, rough
         self.blocks, self.terms, self.rows, self.width = matrices.shape
         if self.width % WIDTH_MULTIPLE or matrices.dtype.name not in ("complex64", "uint32"):
             raise ValueError(f"blocks must be as `Rows.matrix` gives them, and a multiple of {WIDTH_MULTIPLE} wide")
         index = _in_order(device, self.blocks) if index is None else index
         self.index = device.xp.ascontiguousarray(index.reshape(self.blocks, self.terms), "uint32")
-        self.packed = device.pack_blocks(matrices, conjugate)
+        self.packed = (device.pack_rough_blocks if rough else device.pack_blocks)(matrices, conjugate)
 
     def multiply(self, out: Buffer, x: Buffer, addend: Buffer | None = None) -> None:
         """out[block] = addend[block] + the sum over terms of matrix times x[index[block, term]]."""

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import astuple
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,7 +34,7 @@ class Program:
         self._replay: Step | None = None
 
     def __call__(self) -> None:
-        count(*astuple(self.work))
+        count(self.work.flops, self.work.bytes, self.work.single_flops)
         if outer := _recording.get():
             outer.steps += self.steps
             return
@@ -74,6 +73,10 @@ class Device(ABC):
     def pack_blocks(self, matrices: Any, conjugate: bool) -> Any:
         """Strided matrices [block, term, row, width], in the form that `bind_block_product` reads."""
         raise DeviceError(f"{self.name} has no block product, so it cannot run multigrid")
+
+    def pack_rough_blocks(self, matrices: Any, conjugate: bool) -> Any:
+        """The same for entries below 15, which may be off by 6% where that makes the product faster."""
+        return self.pack_blocks(matrices, conjugate)
 
     def bind_block_product(self, matrices: BlockMatrices, out: Buffer, x: Buffer, addend: Buffer | None) -> Step:
         raise NotImplementedError

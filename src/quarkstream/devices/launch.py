@@ -1,7 +1,7 @@
 """Turns a Python function into a kernel that can be called on device arrays."""
 
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import cache, update_wrapper
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from quarkstream.errors import InputError, KernelError
 from quarkstream.kernel.ir import F64, Type, widest
 from quarkstream.kernel.trace import Trace
 from quarkstream.kernel.tracer import Group, Number, Signature, Slot
+
+_slot = cache(Slot)
 
 
 def launch_trace(traced: Trace, buffers: list[Buffer], numbers: list[float], over: Sites | None = None) -> None:
@@ -50,16 +52,16 @@ class Kernel:
         """The trace for these arguments, with the buffers and numbers that fill its slots."""
         buffers: list[Buffer] = []
         numbers: list[float] = []
-        described = tuple(_describe(argument, buffers, numbers) for argument in arguments)
+        described = tuple([_describe(argument, buffers, numbers) for argument in arguments])
         if not buffers:
             raise KernelError(f"{self.function.__name__} needs at least one field")
         device = buffers[0].device
         for buffer in buffers:
             if buffer.device is not device:
                 raise InputError(f"fields on {device.name} and on {buffer.device.name} cannot be combined")
-        storages = tuple(buffer.storage for buffer in buffers)
+        storages = tuple([buffer.storage for buffer in buffers])
         precision = precision or widest([s.type for s in storages if s.per_site and s.type.is_float] or [F64])
-        columns = columns or max(storage.columns for storage in storages)
+        columns = columns or max([storage.columns for storage in storages])
         signature = Signature(
             self.function, described, storages, device.arithmetic(precision), columns, device.registers
         )
@@ -72,7 +74,7 @@ def _describe(argument: Any, buffers: list[Buffer], numbers: list[float]) -> Any
     if isinstance(argument, Buffer):
         if argument not in buffers:
             buffers.append(argument)
-        return Slot(buffers.index(argument))
+        return _slot(buffers.index(argument))
     if isinstance(argument, (tuple, list)):
         kind = type(argument) if hasattr(argument, "_fields") else tuple
         return Group(kind, tuple([_describe(item, buffers, numbers) for item in argument]))

@@ -7,14 +7,14 @@ import numpy as np
 from quarkstream.devices import Kernel, Scalars
 from quarkstream.gauge.paths import link
 from quarkstream.kernel.algebra import norm2, third_row, where
-from quarkstream.kernel.ir import F32, F64, Type
+from quarkstream.kernel.ir import F16, F32, F64, Type
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField
 
 SIGNS = (1, -1)
 # The third row is dropped only where rebuilding it changes no link by more than that precision's rounding.
-_REBUILD_ERROR = {F64: 4e-15, F32: 1e-6}
+_REBUILD_ERROR = {F64: 4e-15, F32: 1e-6, F16: 1e-4}
 
 
 class HopLinks(NamedTuple):

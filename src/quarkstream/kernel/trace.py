@@ -100,6 +100,12 @@ class Trace:
         return peak
 
     @cached_property
+    def parities(self) -> set[tuple[int, int]]:
+        """Each slot that is indexed by a site or its neighbour, with 1 if that is of the other parity, or else 0."""
+        sites = ((access.slot, access.site) for access in (*self.loads, *self.stores))
+        return {(slot, sum(site.attr or ()) % 2) for slot, site in sites if site.op in ("site", "neighbour")}
+
+    @cached_property
     def overwritten_neighbours(self) -> set[Displacement]:
         """The displacements at which the kernel reads numbers that it also writes. Such sites race."""
         stored = {node.attr for stores in self.stores.values() for node in stores}

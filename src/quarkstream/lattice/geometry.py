@@ -180,21 +180,20 @@ class LatticeSites(SharedSites):
 
     def _launch_part(self, trace: Trace, buffers: Sequence[Buffer], numbers: Sequence[float]) -> None:
         self._check(trace, buffers)
-        if any(map(self.lattice.split.leaves, trace.displacements)):
+        if self.lattice.split.cut and any(map(self.lattice.split.leaves, trace.displacements)):
             self.lattice.halos.launch(self, trace, buffers, numbers)
         else:
             super()._launch_part(trace, buffers, numbers)
 
     def _check(self, trace: Trace, buffers: Sequence[Buffer]) -> None:
         """Refuse launches that would leave a field, or whose result would depend on the order of sites."""
-        for access in (*trace.loads, *trace.stores):
-            held = buffers[access.slot].sites
-            if not isinstance(held, LatticeSites) or access.site.op not in ("site", "neighbour"):
+        for slot, distance in trace.parities:
+            held = buffers[slot].sites
+            if not isinstance(held, LatticeSites):
                 continue
             if held.lattice is not self.lattice:
                 why = ", as they are split differently" * (held.lattice.dims == self.lattice.dims)
                 raise InputError(f"fields on lattices of {self.lattice} and {held.lattice} cannot be combined{why}")
-            distance = sum(access.site.attr or ())
             if held.parity is not None and (self.parity is None or held.parity != (self.parity + distance) % 2):
                 raise KernelError(f"{trace.name} uses a field of one parity at sites of the other")
         if any(self.parity is None or sum(d) % 2 == 0 for d in trace.overwritten_neighbours):

@@ -84,5 +84,6 @@ def memory(bench: Bench) -> Iterator[Result]:
     pool.free_all_blocks()
     D = WilsonClover(bench.U, kappa=bench.kappas[0], csw=bench.csw)
     result = _timed_solve(bench, "memory of a multigrid propagator", D, source, "multigrid")
-    result.details["GB"] = (pool.total_bytes() - 2 * source.nbytes) / 1e9
+    is_pooled = isinstance(source.data.data.mem, bench.device.xp.cuda.memory.PooledMemory)  # the largest fields are not
+    result.details["GB"] = (pool.total_bytes() - 2 * source.nbytes * is_pooled) / 1e9
     yield result

@@ -2,6 +2,9 @@
 
 A 16x8 complex tile of a matrix is the 16x16 real operand of one mma instruction. Four complex columns of x are its
 eight real ones: (re, -im) makes the real parts of the result, and (im, re) the imaginary parts.
+
+A rough matrix is stored in 8 bits: of an eighth of each entry, the sign, the four low bits of the 16-bit exponent, and
+three bits of mantissa.
 """
 
 from functools import cache
@@ -17,7 +20,7 @@ _MANY_BLOCKS = 2048  # so many fill a card with one warp each
 
 
 def fragments(blocks: int, terms: int, rows: int, width: int) -> int:
-    """The 16-byte pieces of packed matrices: [block, tile of rows, tile of term and width, lane]."""
+    """The pieces of packed matrices, each of four entries: [block, tile of rows, tile of term and width, lane]."""
     return blocks * -(-rows // 16) * terms * width // 8 * 32
 
 
@@ -26,9 +29,33 @@ INLINE half2 rounded(half2 z) { return z; }
 INLINE half2 rounded(float2 z) { return join(narrow(z.x), narrow(z.y)); }
 """
 
+_FRAGMENTS = {
+    False: """
+typedef uint4 Fragment;
+constexpr float SCALE = 1;
+INLINE Fragment stored(uint4 a) { return a; }
+INLINE uint4 operands(Fragment a) { return a; }
+""",
+    True: """
+typedef uint2 Fragment;
+constexpr float SCALE = 8;
+INLINE unsigned high_bytes(half2 z) {
+  z = hmul(z, rounded(make_float2(1 / SCALE, 1 / SCALE)));
+  return z & 0x80008000u | (__vminu2((z & 0x7fff7fffu) + 0x00400040u, 0x3f803f80u) & 0x3f803f80u) << 1;
+}
+INLINE half2 from_high_bytes(unsigned word) { return word & 0x80008000u | word >> 1 & 0x3f803f80u; }
+INLINE Fragment stored(uint4 a) {
+  return make_uint2(high_bytes(a.x) | high_bytes(a.y) >> 8, high_bytes(a.z) | high_bytes(a.w) >> 8);
+}
+INLINE uint4 operands(Fragment a) {
+  return make_uint4(from_high_bytes(a.x), from_high_bytes(a.x << 8), from_high_bytes(a.y), from_high_bytes(a.y << 8));
+}
+""",
+}
+
 _PACK = r"""
 typedef long long Index;
-extern "C" __global__ void pack(uint4* packed, const Entry* matrices, unsigned flip, Index count, Index terms,
+extern "C" __global__ void pack(Fragment* packed, const Entry* matrices, unsigned flip, Index count, Index terms,
     Index rows, Index width, Index block_stride, Index term_stride, Index row_stride, Index stride) {
   const Index i = (Index)blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= count) return;
@@ -39,7 +66,7 @@ extern "C" __global__ void pack(uint4* packed, const Entry* matrices, unsigned f
     if (row + down >= rows) return 0u;
     return rounded(matrices[(row + down) * row_stride + (k % (unsigned)width + across) * stride]) ^ flip;
   };
-  packed[i] = make_uint4(entry(0, 0), entry(8, 0), entry(0, 4), entry(8, 4));
+  packed[i] = stored(make_uint4(entry(0, 0), entry(8, 0), entry(0, 4), entry(8, 4)));
 }
 """
 
@@ -66,7 +93,7 @@ INLINE void put(float2* out, float2 z) { *out = z; }
 
 _PRODUCT = r"""
 extern "C" __global__ void __launch_bounds__(32 * SPLIT * JOBS_TOGETHER) product(unsigned jobs,
-    const uint4* __restrict__ matrices, const unsigned* __restrict__ index, const X* __restrict__ x, Out* out,
+    const Fragment* __restrict__ matrices, const unsigned* __restrict__ index, const X* __restrict__ x, Out* out,
     const float2* addend) {
   constexpr unsigned STEPS = TERMS * WIDTH / 8, EACH = (STEPS + SPLIT - 1) / SPLIT, TILES = (ROWS + 15) / 16;
   const unsigned lane = threadIdx.x % 32, part = threadIdx.x / 32 % SPLIT;
@@ -81,7 +108,7 @@ extern "C" __global__ void __launch_bounds__(32 * SPLIT * JOBS_TOGETHER) product
     const unsigned step = part * EACH + i;
     if (STEPS % SPLIT && step >= STEPS) break;
     uint4 a[ROW_TILES];
-    for (int m = 0; m < ROW_TILES; m++) a[m] = __ldcs(matrices + (m * STEPS + step) * 32);
+    for (int m = 0; m < ROW_TILES; m++) a[m] = operands(__ldcs(matrices + (m * STEPS + step) * 32));
     const size_t row = (size_t)index[block * TERMS + step / (WIDTH / 8)] * WIDTH + step % (WIDTH / 8) * 8 + lane % 4;
 #pragma unroll
     for (int n = 0; n < COLUMN_TILES; n++) {
@@ -92,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(32 * SPLIT * JOBS_TOGETHER) product
   }
   constexpr int RESULTS = ROW_TILES * COLUMN_TILES * 2;
   auto own = [&](int r) { const float* c = sums[r / 2 / COLUMN_TILES][r / 2 % COLUMN_TILES] + r % 2 * 2;
-    return make_float2(c[0], c[1]); };
+    return make_float2(c[0] * SCALE, c[1] * SCALE); };
   auto finish = [&](int r, float2 z) {
     const unsigned row = (tile + r / 2 / COLUMN_TILES) * 16 + r % 2 * 8 + lane / 4;
     const unsigned column = first_column + r / 2 % COLUMN_TILES * 4 + lane % 4;
@@ -119,8 +146,8 @@ extern "C" __global__ void __launch_bounds__(32 * SPLIT * JOBS_TOGETHER) product
 """
 
 
-def print_pack(from_half: bool) -> str:
-    return f"#define Entry {'half2' if from_half else 'float2'}\n{HALF}{_COMPLEX}{_PACK}"
+def print_pack(from_half: bool, rough: bool = False) -> str:
+    return f"#define Entry {'half2' if from_half else 'float2'}\n{HALF}{_COMPLEX}{_FRAGMENTS[rough]}{_PACK}"
 
 
 class Plan(NamedTuple):
@@ -157,14 +184,15 @@ def plan_product(
 
 
 @cache
-def print_product(plan: Plan, x_type: Type, out_type: Type, has_addend: bool) -> str:
+def print_product(plan: Plan, x_type: Type, out_type: Type, has_addend: bool, rough: bool = False) -> str:
     constants = {name.upper(): value for name, value in plan._asdict().items()} | {"HAS_ADDEND": int(has_addend)}
     constants |= {name: "half2" if kind is F16 else "float2" for name, kind in (("X", x_type), ("Out", out_type))}
-    return "".join(f"#define {name} {value}\n" for name, value in constants.items()) + HALF + _COMPLEX + _MMA + _PRODUCT
+    defines = "".join(f"#define {name} {value}\n" for name, value in constants.items())
+    return defines + HALF + _COMPLEX + _FRAGMENTS[rough] + _MMA + _PRODUCT
 
 
 def product_for(matrices: BlockMatrices, out: Buffer, x: Buffer, addend: Buffer | None) -> tuple[Plan, str]:
     """The plan and the source of one product."""
     sizes = (matrices.terms, matrices.rows, matrices.width, x.columns)
     plan = plan_product(*sizes, matrices.blocks >= _MANY_BLOCKS, x.precision)
-    return plan, print_product(plan, x.precision, out.precision, addend is not None)
+    return plan, print_product(plan, x.precision, out.precision, addend is not None, matrices.rough)

@@ -12,6 +12,7 @@ import numpy as np
 from quarkstream.devices.blocks import BlockMatrices
 from quarkstream.devices.buffer import Buffer, Sites
 from quarkstream.devices.cuda import blocks
+from quarkstream.devices.cuda.allocator import Allocator
 from quarkstream.devices.cuda.layout import gpu_layout
 from quarkstream.devices.cuda.nvrtc import compile_cubin
 from quarkstream.devices.cuda.printer import FINISH_THREADS, entry_point, print_cuda
@@ -46,7 +47,7 @@ class CudaDevice(Device):
         if index >= count:
             raise DeviceError(f"device {self.name} was asked for, but this machine has {count} GPUs")
         self.architecture = int(cupy.cuda.Device(index).compute_capability)
-        self._largest_pooled = cupy.cuda.runtime.getDeviceProperties(index)["totalGlobalMem"] // 24
+        self._allocator = Allocator(index)
         # A recorded program's kernels compile side by side, while the next ones are traced.
         self._compilers = ThreadPoolExecutor(min(share_of_cores(), 12), "quarkstream-nvrtc")
         self._compiled = cache(self._compile)
@@ -64,26 +65,19 @@ class CudaDevice(Device):
         return str(cupy.cuda.runtime.getDeviceProperties(self.index)["name"].decode())
 
     def free_bytes(self) -> int:
-        pool = self.xp.get_default_memory_pool()
-        unclaimed, spare = cupy.cuda.runtime.memGetInfo()[0], pool.free_bytes()
-        if spare < unclaimed / 2:
-            return int(unclaimed + spare)
-        pool.free_all_blocks()  # memory is short, and what stays in the pool may be in pieces too small to use
-        return int(cupy.cuda.runtime.memGetInfo()[0])
+        self._activate()
+        return self._allocator.free_bytes()
 
     def compresses(self, precision: Type, columns: int) -> bool:
-        return precision is not F16
+        return precision is not F16 or columns == 1
 
     def empty(self, length: int, dtype: Any) -> Any:
-        """The largest arrays bypass CuPy's pool, where later small ones would split their space and pin it."""
         xp, size = self.xp, length * np.dtype(dtype).itemsize
         try:
-            if size <= self._largest_pooled:
+            if size <= self._allocator.largest_pooled:
                 return xp.empty(length, dtype)
-            if size > cupy.cuda.runtime.memGetInfo()[0] / 2:
-                xp.get_default_memory_pool().free_all_blocks()
             self.require(size, "a field")
-            return xp.ndarray(length, dtype, xp.cuda.MemoryPointer(xp.cuda.Memory(size), 0))
+            return xp.ndarray(length, dtype, self._allocator.large(size))
         except (cupy.cuda.memory.OutOfMemoryError, cupy.cuda.runtime.CUDARuntimeError) as error:
             raise OutOfMemoryError(f"{self.name} cannot allocate {size / 1e9:.3g} GB: {error}") from error
 
@@ -139,24 +133,27 @@ class CudaDevice(Device):
     def bind(self, trace: Trace, sites: Sites, buffers: Sequence[Buffer], numbers: Sequence[float]) -> Step:
         module, name, shape = self._compiled(trace, len(numbers))
         grid = -(-sites.count // shape.sites)
-        partials = self.empty(len(trace.sums) * trace.columns * grid, np.float64) if trace.sums else np.int64(0)
-        arrays = [np.int64(buffer.origin) for buffer in buffers]
-        tables = [sites.neighbours(displacement) for displacement in trace.displacements]
+        partials = self.empty(len(trace.sums) * trace.columns * grid, np.float64) if trace.sums else 0
+        arrays = [buffer.origin for buffer in buffers]  # CuPy passes Python's integers and floats in 64 bits
+        tables = map(sites.neighbours, trace.displacements)
         arguments = (np.uint32(sites.start), np.uint32(sites.count), partials, *arrays, *tables)
-        run = self.launcher(module, name, grid, shape.threads, *arguments, *map(np.float64, numbers), alive=buffers)
+        run = self.launcher(module, name, grid, shape.threads, *arguments, *numbers, alive=buffers)
         if not trace.sums:
             return run
         totals = len(trace.sums) * trace.columns
         finish = self.launcher(module, "finish", totals, FINISH_THREADS, np.uint32(grid), partials, *arrays, alive=())
         return super().fuse([run, finish])
 
-    def pack_blocks(self, matrices: Any, conjugate: bool) -> Any:
+    def pack_rough_blocks(self, matrices: Any, conjugate: bool) -> Any:
+        return self.pack_blocks(matrices, conjugate, rough=True)
+
+    def pack_blocks(self, matrices: Any, conjugate: bool, rough: bool = False) -> Any:
         fragments = blocks.fragments(*matrices.shape)
-        packed = self.empty(4 * fragments, np.uint32)
+        packed = self.empty(8 * fragments, np.uint8 if rough else np.uint16)
         sizes = (fragments, *matrices.shape[1:], *(stride // matrices.itemsize for stride in matrices.strides))
         flip = np.uint32(conjugate << 31)
         arguments = (packed, np.int64(self.pointer(matrices)), flip, *map(np.int64, sizes))
-        module = self.module(blocks.print_pack(matrices.itemsize == 4))
+        module = self.module(blocks.print_pack(matrices.itemsize == 4, rough))
         self.launcher(module, "pack", -(-fragments // 256), 256, *arguments, alive=())()
         return packed
 

@@ -9,6 +9,7 @@ import re
 import numpy as np
 
 from quarkstream.devices.cuda.memory import COMPUTED, STORED, MemoryPrinter
+from quarkstream.devices.cuda.prefetch import prefetches
 from quarkstream.devices.cuda.prelude import HALF, WARP_SUM
 from quarkstream.devices.cuda.shape import Shape
 from quarkstream.kernel.ir import BOOL, F16, F32, F64, FUNCTIONS, U32, Node, widest
@@ -54,6 +55,7 @@ const unsigned local = threadIdx.x / {shape.groups}, group = threadIdx.x % {shap
 const unsigned offset = blockIdx.x * {shape.sites} + local, site = start + offset;
 {" ".join(f"{summed} {term} = 0;" for term in terms)}
 if (offset < count && local < {shape.sites}) {{
+{prefetches(trace)}
 {body}
 }}
 {self._block_sums(terms, summed) if terms else ""}

@@ -32,7 +32,7 @@ def launch_shape(trace: Trace) -> Shape:
             f"{trace.name}: a GPU kernel takes at most {_MOST_THREADS * pair} columns, not {trace.columns}"
         )
     # Small blocks keep more warps busy, but each block leaves partial sums to add.
-    threads = 256 if trace.sums else 128
+    threads = 256 if trace.sums and (groups > 1 or not trace.displacements) else 128
     shape = Shape(pair, groups, 1 << max((threads // groups).bit_length() - 1, 0), 1)
     gathers = any(access.site.op not in ("site", "neighbour", "const") for access in trace.loads)
     if not (groups > 1 and trace.displacements) and not (gathers and trace.flops > 5 * trace.bytes):

@@ -49,7 +49,8 @@ class CoarseOperator:
             xp.matmul(inverse, oriented(matrices.hop(direction)), out=hop)
         self.odd_site_term = site[grid.half :]
         self.site_inverse = BlockMatrices(device, inverse[:, None])
-        self.hop_to = [grid.stencil(hops.swapaxes(0, 1), parity) for parity in (EVEN, ODD)]
+        # An iteration does not notice errors of a few percent in its hops, which are most of its memory traffic.
+        self.hop_to = [grid.stencil(hops.swapaxes(0, 1), parity, rough=not invert) for parity in (EVEN, ODD)]
         self.schur_inverse = grid.schur_inverse(hops.swapaxes(0, 1)) if invert else None
 
 

@@ -95,13 +95,13 @@ class Grid:
             ghosts.extended(values) if DIRECTIONS[direction][0] in self.split.cut else values, table.ravel()
         )
 
-    def stencil(self, matrices: Any, parity: int) -> BlockMatrices | SplitProduct:
+    def stencil(self, matrices: Any, parity: int, rough: bool = False) -> BlockMatrices | SplitProduct:
         """The product with matrices [site, direction, row, row] that takes a vector of the other parity to `parity`."""
         ghosts, table = self._reach(range(len(DIRECTIONS)), parity)
         own = matrices[parity * self.half :][: self.half]
 
         def part(sites: slice) -> BlockMatrices:
-            return BlockMatrices(self.device, own[sites], table[sites])
+            return BlockMatrices(self.device, own[sites], table[sites], rough=rough)
 
         if not self.split.cut:
             return part(slice(None))
