@@ -8,6 +8,17 @@ import quarkstream as qs
 from quarkstream.cli import main
 
 
+def pytest_addoption(parser):
+    parser.addoption("--exact-allocations", action="store_true", help="let compute-sanitizer see where each array ends")
+
+
+def pytest_configure(config):
+    if config.getoption("--exact-allocations"):
+        import cupy
+
+        cupy.cuda.set_allocator(cupy.cuda.malloc_async)
+
+
 def pytest_collection_modifyitems(items):
     needing_card = [item for item in items if item.get_closest_marker("gpu")]
     if needing_card and qs.get_device("auto").name == "cpu":

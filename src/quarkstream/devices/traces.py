@@ -7,7 +7,7 @@ import hashlib
 import marshal
 import sys
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -17,6 +17,11 @@ from quarkstream.kernel.ir import Node, Type
 from quarkstream.kernel.storage import Layout
 from quarkstream.kernel.trace import Trace
 from quarkstream.kernel.tracer import Signature, trace
+
+_SUMMARY = (
+    *("name", "displacements", "parities", "overwritten_neighbours", "written", "summed", "sum_count"),
+    *("flops", "single_flops", "bytes"),
+)
 
 
 @cache
@@ -41,7 +46,23 @@ def _name(value: Any) -> str:
 def _dump(traced: Trace) -> bytes:
     index = {node: i for i, node in enumerate(traced.nodes)}
     rows = [(n.op, n.type.name, [index[arg] for arg in n.args], n.attr, n.position) for n in traced.nodes]
-    return marshal.dumps((traced.name, rows))
+    return marshal.dumps(({name: getattr(traced, name) for name in _SUMMARY}, marshal.dumps(rows)))
+
+
+class _StoredTrace(Trace):
+    """Its nodes are rebuilt only if they are needed, which a GPU's launch of a cached kernel does not."""
+
+    def __init__(self, key: str, like: Signature | Trace, make: Callable[[], Trace]) -> None:
+        summary, self._rows = marshal.loads(cached(key, lambda: _dump(make())))
+        vars(self).update(summary, key=key, storages=like.storages, columns=like.columns)
+
+    @cached_property
+    def nodes(self) -> list[Node]:  # type: ignore[override]
+        nodes: list[Node] = []
+        types = dict(Type.__members__)
+        for op, kind, args, attr, position in marshal.loads(self._rows):
+            nodes.append(Node(op, types[kind], tuple([nodes[i] for i in args]), attr, position))
+        return vars(self).setdefault("nodes", nodes)  # type: ignore[no-any-return]  # racing threads share one list
 
 
 @lru_cache(maxsize=4096)
@@ -50,16 +71,17 @@ def traced_once(signature: Signature) -> Trace:
         key = _name(signature) + _source_version()
     except LookupError:
         return trace(signature)
-    name, rows = marshal.loads(cached(key, lambda: _dump(trace(signature))))
-    nodes: list[Node] = []
-    types = dict(Type.__members__)
-    for op, kind, args, attr, position in rows:
-        nodes.append(Node(op, types[kind], tuple([nodes[i] for i in args]), attr, position))
-    return Trace(name, nodes, signature.storages, signature.columns, key)
+    return _StoredTrace(key, signature, lambda: trace(signature))
 
 
-def printed(printer: Callable[..., str], traced: Trace, *options: Any) -> str:
-    """printer(traced, *options)"""
+def derived(traced: Trace, name: str, make: Callable[[], Trace]) -> Trace:
+    """A trace on the same arrays that follows from `traced` and `name` alone."""
+    return _StoredTrace(f"{traced.key} {name}", traced, make) if traced.key else make()
+
+
+def printed(printer: Callable[..., Any], traced: Trace, *options: Any) -> Any:
+    """printer(traced, *options), which gives text, or a plain tuple of text and numbers."""
     if not traced.key:
         return printer(traced, *options)
-    return cached(f"{traced.key} {printer.__name__} {options}", lambda: printer(traced, *options).encode()).decode()
+    key = f"{traced.key} {printer.__name__} {options}"
+    return marshal.loads(cached(key, lambda: marshal.dumps(printer(traced, *options))))

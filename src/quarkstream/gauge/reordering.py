@@ -11,6 +11,7 @@ from typing import Any
 
 from quarkstream.devices import Buffer, Sites
 from quarkstream.devices.launch import launch_trace
+from quarkstream.devices.traces import derived
 from quarkstream.kernel.ir import Node
 from quarkstream.kernel.trace import Displacement, Trace
 from quarkstream.lattice import Lattice
@@ -47,11 +48,14 @@ def _looking_up_its_site(trace: Trace) -> Trace:
 
 def moved(trace: Trace, name: str, displacement: Callable[[Node], Displacement | None]) -> Trace:
     """The trace with each site at `displacement` of its node. None is the site of the thread itself."""
-    twins: dict[Node, Node] = {}
-    for node in trace.nodes:
-        op, attr = node.op, node.attr
-        if op in ("site", "neighbour") and (attr := displacement(node)):
-            op = "neighbour"
-        twins[node] = Node(op, node.type, tuple(twins[arg] for arg in node.args), attr, node.position)
-    key = trace.key and f"{trace.key} {name}"
-    return Trace(trace.name, list(twins.values()), trace.storages, trace.columns, key)
+
+    def make() -> Trace:
+        twins: dict[Node, Node] = {}
+        for node in trace.nodes:
+            op, attr = node.op, node.attr
+            if op in ("site", "neighbour") and (attr := displacement(node)):
+                op = "neighbour"
+            twins[node] = Node(op, node.type, tuple(twins[arg] for arg in node.args), attr, node.position)
+        return Trace(trace.name, list(twins.values()), trace.storages, trace.columns)
+
+    return derived(trace, name, make)

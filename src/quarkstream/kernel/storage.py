@@ -1,6 +1,6 @@
 """How the numbers of a field lie in memory, as far as a compiler needs to know."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import gcd, prod
 from typing import Any, NamedTuple
 
@@ -54,6 +54,7 @@ class Layout:
         self._hash = hash(self._key)
 
     @classmethod
+    @lru_cache(maxsize=256)
     def strided(cls, element: Element, strides: tuple[int, ...], site: int, column: int = 0) -> "Layout":
         """A plain array. `strides` are those of the element's axes; all are counted in entries, complex or real."""
         parts = 2 if element.is_complex else 1

@@ -27,13 +27,11 @@ class Access(NamedTuple):
 class Trace:
     """What a kernel does for one site and column."""
 
-    def __init__(
-        self, name: str, nodes: list[Node], storages: tuple[Storage, ...], columns: int, key: str = ""
-    ) -> None:
-        self.key = key  # names the trace in the disk cache, if it is there
+    key = ""  # names the trace in the disk cache, if it is there
+
+    def __init__(self, name: str, nodes: list[Node], storages: tuple[Storage, ...], columns: int) -> None:
         self.name, self.nodes, self.storages, self.columns = name, nodes, storages, columns
-        self.loads, self.stores = self._accesses("load"), self._accesses("store")
-        self.sums = [node for node in nodes if node.op == "sum"]
+        self.sum_count = len(self.sums)
         self.summed = sorted({node.attr[0] for node in self.sums})
         self.displacements: list[Displacement] = [node.attr for node in nodes if node.op == "neighbour"]
         self.written = {access.slot for access in self.stores}
@@ -46,6 +44,18 @@ class Trace:
         for total in self.sums:
             if storages[total.attr[0]].columns != columns:
                 raise KernelError(f"{name}: its sums need Scalars of {columns} columns")
+
+    @cached_property
+    def loads(self) -> dict[Access, list[Node]]:
+        return self._accesses("load")
+
+    @cached_property
+    def stores(self) -> dict[Access, list[Node]]:
+        return self._accesses("store")
+
+    @cached_property
+    def sums(self) -> list[Node]:
+        return [node for node in self.nodes if node.op == "sum"]
 
     def _accesses(self, op: str) -> dict[Access, list[Node]]:
         found = defaultdict(list)

@@ -132,7 +132,8 @@ class Lattice:
     def coordinates(self) -> Buffer:
         """For each site, the integers (x, y, z, t) on the whole lattice."""
         index, strides = self.global_index.data, np.cumprod((1, *self.dims[:3])).tolist()
-        table = self.device.xp.stack([index // stride % extent for stride, extent in zip(strides, self.dims)])
+        xp = self.device.xp  # with a Python number, CuPy's operators would first import most of SciPy
+        table = xp.stack([xp.mod(xp.floor_divide(index, stride), extent) for stride, extent in zip(strides, self.dims)])
         element = Element((4,), False)
         layout = Layout.strided(element, (self.local_volume,), 1)
         return Buffer.wrap(self.sites, element, table.astype(U32.dtype), 1, layout)

@@ -83,7 +83,7 @@ class SharedSites(Sites):
 
     def launch(self, trace: Trace, buffers: Sequence[Buffer], numbers: Sequence[float]) -> None:
         self._launch_part(trace, buffers, numbers)
-        if trace.sums and self.lattice.split.cut:
+        if trace.summed and self.lattice.split.cut:
             self.device.submit(self.lattice.halos.transport.total([buffers[slot].data for slot in trace.summed]))
 
     def _launch_part(self, trace: Trace, buffers: Sequence[Buffer], numbers: Sequence[float]) -> None:

@@ -1,6 +1,5 @@
 """Fits a polynomial to an operator: Arnoldi's process on the device, then the roots of its GMRES polynomial."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -101,8 +100,11 @@ def gmres_roots(hessenberg: np.ndarray, degree: int) -> list[complex]:
 
 def _leja_order(roots: list[complex]) -> list[complex]:
     """Each root is as far as possible from those before it, which keeps partial products small."""
-    ordered: list[complex] = []
-    while roots:
-        ordered.append(max(roots, key=lambda root: prod(abs(root - before) for before in ordered or [0])))
-        roots.remove(ordered[-1])
+    ordered, left = [], np.array(roots)
+    distances = abs(left)
+    while len(left):
+        ordered.append(complex(left[best := distances.argmax()]))
+        distances = abs(left - ordered[-1]) * (distances if len(ordered) > 1 else 1)
+        others = np.arange(len(left)) != best
+        left, distances = left[others], distances[others]
     return ordered

@@ -30,13 +30,18 @@ Module = Callable[[str], Any]  # finds a kernel by name, waiting for the compile
 _GRAPH_COST = 32  # launches that take the host as long as making a small graph
 
 
+def _source_and_shape(trace: Trace, numbers: int) -> tuple[str, tuple[int, ...]]:
+    shape = launch_shape(trace)
+    return print_cuda(trace, shape, numbers), tuple(shape)
+
+
 class CudaDevice(Device):
     """Launches go to CuPy's current stream, and make this card the calling thread's current one."""
 
     is_gpu = True
     fastest = F16
     tile = 32
-    blocking = ((16, 2, 2, 2), (48, 32, 8, 1 << 20))  # the outer block is a slab whose recent time slices fit L2
+    blocking = ((16, 2, 2, 1), (48, 32, 8, 1 << 20))  # the outer block is a slab whose recent time slices fit L2
 
     def __init__(self, index: int) -> None:
         self.index, self.name = index, f"cuda:{index}"
@@ -118,8 +123,8 @@ class CudaDevice(Device):
         return cache(lambda name: loaded().get_function(name))
 
     def _compile(self, trace: Trace, numbers: int) -> tuple[Module, str, Shape]:
-        shape = launch_shape(trace)
-        return self.module(printed(print_cuda, trace, shape, numbers)), entry_point(trace), shape
+        source, shape = printed(_source_and_shape, trace, numbers)
+        return self.module(source), entry_point(trace), Shape(*shape)
 
     def launcher(self, module: Module, name: str, grid: int, threads: int, *arguments: Any, alive: Any) -> Step:
         """A step that launches one CUDA kernel, and holds on to `alive`."""
@@ -133,14 +138,14 @@ class CudaDevice(Device):
     def bind(self, trace: Trace, sites: Sites, buffers: Sequence[Buffer], numbers: Sequence[float]) -> Step:
         module, name, shape = self._compiled(trace, len(numbers))
         grid = -(-sites.count // shape.sites)
-        partials = self.empty(len(trace.sums) * trace.columns * grid, np.float64) if trace.sums else 0
+        totals = trace.sum_count * trace.columns
+        partials = self.empty(totals * grid, np.float64) if totals else 0
         arrays = [buffer.origin for buffer in buffers]  # CuPy passes Python's integers and floats in 64 bits
         tables = map(sites.neighbours, trace.displacements)
         arguments = (np.uint32(sites.start), np.uint32(sites.count), partials, *arrays, *tables)
         run = self.launcher(module, name, grid, shape.threads, *arguments, *numbers, alive=buffers)
-        if not trace.sums:
+        if not totals:
             return run
-        totals = len(trace.sums) * trace.columns
         finish = self.launcher(module, "finish", totals, FINISH_THREADS, np.uint32(grid), partials, *arrays, alive=())
         return super().fuse([run, finish])
 
