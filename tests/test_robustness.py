@@ -122,6 +122,20 @@ def test_repeated_solves_give_the_same_bits_and_leak_nothing(device, solver):
         gc.enable()
 
 
+@pytest.mark.gpu
+def test_the_largest_fields_give_their_memory_back():
+    device = qs.get_device("cuda")
+    size, pool = device.xp.cuda.runtime.memGetInfo()[1] // 20, device.xp.get_default_memory_pool()
+    if device.free_bytes() < 10 * size:
+        pytest.skip("the card is busy")
+    pooled = pool.total_bytes()
+    for turn in range(30):  # more than the card holds
+        array = device.empty(size + turn, np.uint8)
+        array.fill(turn)
+        assert array[-1].get() == turn
+    assert pool.total_bytes() - pooled < size
+
+
 def test_help_and_import_load_no_engine_or_extra():
     report = "import sys, json; print(json.dumps(sorted(sys.modules)))"
     code = (

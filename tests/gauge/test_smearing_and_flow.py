@@ -44,6 +44,17 @@ def test_flow_with_a_shortened_last_step(U, action, c1):
     assert flow.charge[-1] == pytest.approx(qs.topological_charge(flow.U), abs=1e-13)
 
 
+@pytest.mark.parametrize("action", ["wilson", "symanzik"])
+def test_replayed_steps_measure_the_field_from_which_they_start(U, action):
+    flow, fields = qs.gradient_flow(U, 0.01, 0.25, action, measure_every=3), [U]
+    assert flow.time == pytest.approx([*np.arange(0, 0.25, 0.03), 0.25])
+    for length in np.diff(flow.time):
+        fields.append(qs.gradient_flow(fields[-1], 0.01, length, action, measure_every=3).U)
+    assert_links(flow.U, fields[-1].to_numpy())
+    assert flow.energy == pytest.approx(list(map(qs.energy_density, fields)), rel=1e-13)
+    assert flow.charge == pytest.approx(list(map(qs.topological_charge, fields)), abs=1e-13)
+
+
 OPERATIONS = {
     "stout": lambda U: qs.stout_smear(U, 0.1, 3),
     "ape": lambda U: qs.ape_smear(U, 2.5, 2, "xyz"),

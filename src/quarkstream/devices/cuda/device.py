@@ -41,7 +41,7 @@ class CudaDevice(Device):
     is_gpu = True
     fastest = F16
     tile = 32
-    blocking = ((16, 2, 2, 1), (48, 32, 8, 1 << 20))  # the outer block is a slab whose recent time slices fit L2
+    blocking = ((20, 2, 2, 1), (48, 32, 10, 1 << 20))  # the outer block is a slab whose recent time slices fit L2
 
     def __init__(self, index: int) -> None:
         self.index, self.name = index, f"cuda:{index}"

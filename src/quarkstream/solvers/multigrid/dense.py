@@ -27,9 +27,9 @@ def mask(device: Device, kept: np.ndarray) -> Any:
     return device.asarray(kept.astype(np.complex64)[:, None, None])
 
 
-def adjoint_blocks(device: Device, matrices: Any) -> BlockMatrices:
+def adjoint_blocks(device: Device, matrices: Any, rough: bool = False) -> BlockMatrices:
     """The product with the adjoint of each matrix of an array [block, row, column]."""
-    return BlockMatrices(device, matrices.transpose(0, 2, 1)[:, None], conjugate=True)
+    return BlockMatrices(device, matrices.transpose(0, 2, 1)[:, None], conjugate=True, rough=rough)
 
 
 def orthonormalise(vectors: Rows, blocks: int) -> None:

@@ -158,7 +158,7 @@ class FineTransfer:
         basis, self._odd, self._grid = fine.basis, fine.blocks.odd, fine.grid
         matrices = self._odd.blocked(basis, basis.lattice.parity[ODD]).matrix(self._odd.blocks, -1)
         self._prolongator = BlockMatrices(fine.device, matrices[:, None])
-        self._restrictor = adjoint_blocks(fine.device, matrices)
+        self._restrictor = adjoint_blocks(fine.device, matrices, rough=True)
         del matrices
         self._even_basis = Field.empty(basis.lattice.parity[EVEN], SPINOR, basis.precision, basis.columns)
         blas.copy(self._even_basis, basis)

@@ -132,7 +132,7 @@ def plan_levels(
         _per_level(
             "setup_iterations",
             setup_iterations,
-            ([products, 48, 48] if on_gpu else [products, 32, 32])[:count],
+            ([products, products, 48] if on_gpu else [products, 32, 32])[:count],
             100_000,
         ),
         _per_level("smoothing", smoothing, ([6, 6, 4] if on_gpu else [8, 4, 4])[:count], 128),
