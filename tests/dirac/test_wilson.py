@@ -2,6 +2,7 @@ import numpy as np
 import oracle
 import pytest
 from oracle import error
+from standin import GpuStandIn
 
 import quarkstream as qs
 from quarkstream.devices.cpu.device import CpuDevice
@@ -36,6 +37,20 @@ def test_precision_follows_the_array(device, columns):
     result = apply(operator(U, device, mass=0.1, csw=1.7), psi)
     assert result.dtype == np.complex64
     assert error(result, oracle.dirac(U, psi.astype(complex), 0.1, 1.7)) < 5e-7
+
+
+@pytest.mark.parametrize("card", [GpuStandIn, pytest.param(lambda: "cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("matrix", [None, np.eye(3), np.diag([2.0, 1, 2])], ids=["random", "unit", "past one"])
+def test_one_column_on_a_gpu_keeps_single_precision(card, matrix):
+    """Its links are in fixed point, unless they are too large for that."""
+    dims, device = (4, 2, 2, 4), card()
+    links, psi = oracle.links(dims), oracle.spinor(dims).astype(np.complex64)
+    if matrix is not None:
+        links[...] = matrix
+    D = qs.WilsonClover(qs.GaugeField.from_numpy(links, device), mass=-4.0)
+    result = (D @ qs.Spinor.from_numpy(psi, device)).to_numpy()
+    assert oracle.error(result, oracle.dirac(links, psi, -4.0)) < 2e-7
+    assert (D.links(qs.F32, 1).matrices.precision is qs.F32) == (abs(links).max() > 1)
 
 
 def test_batch_too_large_for_the_caches():

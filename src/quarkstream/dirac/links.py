@@ -1,13 +1,15 @@
 """The links as the hop reads them: all eight at the output site, with boundary phases and anisotropy folded in."""
 
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from quarkstream.devices import Kernel, Scalars
+from quarkstream.dirac import fixed_point
 from quarkstream.gauge.paths import link
 from quarkstream.kernel.algebra import norm2, third_row, where
-from quarkstream.kernel.ir import F16, F32, F64, Type
+from quarkstream.kernel.ir import F16, F32, F64, U32, Type
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField
@@ -17,8 +19,16 @@ SIGNS = (1, -1)
 _REBUILD_ERROR = {F64: 4e-15, F32: 1e-6, F16: 1e-4}
 
 
+class Form(Enum):
+    """What a site holds of its eight links."""
+
+    WHOLE = Element((4, 2, 3, 3))
+    TWO_ROWS = Element((4, 2, 2, 3))
+    FIXED_POINT = Element((4, 2, 9), False)  # two rows, for single precision
+
+
 class HopLinks(NamedTuple):
-    """`matrices[mu, 0]` leads forward and `[mu, 1]` back. Compressed ones have two rows."""
+    """`matrices[mu, 0]` leads forward and `[mu, 1]` back. Compressed ones have two rows, perhaps in fixed point."""
 
     matrices: Any
     # Two rows cannot tell U from -U, so compressed links keep the signs of their antiperiodic directions apart.
@@ -28,6 +38,8 @@ class HopLinks(NamedTuple):
     def at(self, x: Site, mu: int, sign: int) -> Any:
         side = SIGNS.index(sign)
         rows = self.matrices[x][mu, side]
+        if self.matrices.type is U32:
+            rows = fixed_point.unpack(rows).reshape(2, 3)
         if len(rows) == 3:
             return rows
         last = third_row(*rows)
@@ -42,6 +54,7 @@ def _count_lossy(x: Site, U: Any, counts: Any) -> None:
         norm2(third_row(matrix[0], matrix[1]) - matrix[2]) + norm2(third_row(*matrix.T[:2]) - matrix.T[2])
         for matrix in U[x]
     )
+    error += fixed_point.overshoot2(U[x])
     counts.accumulate([where(error <= 24 * limit**2, 0, 1) for limit in _REBUILD_ERROR.values()])
 
 
@@ -58,22 +71,23 @@ def _collect(x: Site, out: HopLinks, U: Any, coordinates: Any, last: Any, phases
         crosses = coordinates[x][mu] == (last[mu] if sign > 0 else 0)
         return where(crosses, phases[mu] if sign > 0 else phases[mu].conjugate(), 1)
 
-    rows = out.matrices.element.shape[2]
-    out.matrices[x] = [
-        [link(U, x, mu, sign)[:rows] * (phase(mu, sign) * weights[mu]) for sign in SIGNS] for mu in range(4)
-    ]
+    def stored(mu: int, sign: int) -> Any:
+        matrix = link(U, x, mu, sign) * (phase(mu, sign) * weights[mu])
+        return fixed_point.pack(matrix[:2]) if out.matrices.type is U32 else matrix[: out.matrices.element.shape[2]]
+
+    out.matrices[x] = [[stored(mu, sign) for sign in SIGNS] for mu in range(4)]
     if out.antiperiodic:
         out.signs[x] = [[phase(mu, sign).real for sign in SIGNS] for mu in out.antiperiodic]
 
 
 def hop_links(
-    U: GaugeField, phases: tuple[complex, ...], weights: tuple[float, ...], precision: Type, compressed: bool
+    U: GaugeField, phases: tuple[complex, ...], weights: tuple[float, ...], precision: Type, form: Form
 ) -> HopLinks:
     """Compressed links need SU(3) matrices, unit weights and phases of ±1."""
     lattice = U.lattice
-    antiperiodic = tuple(mu for mu in range(4) if compressed and phases[mu] == -1)
+    antiperiodic = tuple(mu for mu in range(4) if form is not Form.WHOLE and phases[mu] == -1)
     links = HopLinks(
-        Field.empty(lattice, Element((4, 2, 2 if compressed else 3, 3)), precision),
+        Field.empty(lattice, form.value, U32 if form is Form.FIXED_POINT else precision),
         antiperiodic,
         Field.empty(lattice, Element((len(antiperiodic), 2), False), precision) if antiperiodic else None,
     )

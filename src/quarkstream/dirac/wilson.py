@@ -13,9 +13,9 @@ import numpy as np
 from quarkstream.devices import Device, Kernel
 from quarkstream.dirac.clover import SiteMatrix, clover_blocks, in_precision, scaled_inverse
 from quarkstream.dirac.hop import apply_hop, hop
-from quarkstream.dirac.links import HopLinks, compressible_precisions, hop_links
+from quarkstream.dirac.links import Form, HopLinks, compressible_precisions, hop_links
 from quarkstream.errors import InputError
-from quarkstream.kernel.ir import F64, Type
+from quarkstream.kernel.ir import F32, F64, Type
 from quarkstream.kernel.storage import SPINOR
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField
@@ -144,13 +144,16 @@ class WilsonClover:
             and set(self.boundary) <= {1, -1}
             and precision in self.shared.get("compressible", lambda: compressible_precisions(self.U))
         )
+        form = Form.TWO_ROWS if compressed else Form.WHOLE
+        if compressed and self.lattice.device.is_gpu and precision is F32 and columns == 1:
+            form = Form.FIXED_POINT  # there the links are most of the traffic, and the arithmetic is idle
         return self.shared.get(  # type: ignore[no-any-return]
-            ("links", precision, compressed),
-            lambda: hop_links(self.U, self.boundary, self.weights, precision, compressed),
+            ("links", precision, form), lambda: hop_links(self.U, self.boundary, self.weights, precision, form)
         )
 
     def has_links(self, precision: Type) -> bool:
-        return any(self.shared.find(("links", precision, compressed)) for compressed in (False, True))
+        """Those in fixed point serve only one column, so they do not count."""
+        return any(self.shared.find(("links", precision, form)) for form in (Form.WHOLE, Form.TWO_ROWS))
 
     @property
     def site_term(self) -> SiteMatrix:

@@ -8,7 +8,7 @@ import numpy as np
 from quarkstream.devices.simulated.device import SimulatedDevice
 from quarkstream.devices.simulated.planning import Prediction
 from quarkstream.dirac.hop import HOP_FLOPS, apply_hop
-from quarkstream.dirac.links import HopLinks
+from quarkstream.dirac.links import Form, HopLinks
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import Type
 from quarkstream.kernel.storage import SPINOR, Element
@@ -18,7 +18,7 @@ from quarkstream.lattice import EVEN, ODD, Field, Lattice
 def hop_arguments(device: SimulatedDevice, dims: Sequence[int], precision: Type, columns: int) -> tuple[Any, ...]:
     """Those of `apply_hop` from odd to even sites, as fields without data, so that any size can be planned."""
     lattice = Lattice(dims, device)
-    matrices = Element((4, 2, 2 if device.compresses(precision, columns) else 3, 3))
+    matrices = (Form.TWO_ROWS if device.compresses(precision, columns) else Form.WHOLE).value
     needed = lattice.volume * precision.bytes * (SPINOR.components * columns + matrices.components // 2)
     if needed > device.machine.memory_bytes:
         raise InputError(

@@ -9,7 +9,7 @@ from quarkstream.arguments import whole_number
 from quarkstream.devices import Buffer, Device, Sites
 from quarkstream.devices.device import Step
 from quarkstream.dirac.clover import HERMITIAN_BLOCKS, SiteMatrix
-from quarkstream.dirac.links import HopLinks
+from quarkstream.dirac.links import Form, HopLinks
 from quarkstream.dirac.schur import SchurOperator
 from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.errors import InputError
@@ -77,7 +77,7 @@ class _Unfilled(WilsonClover):
     """The operator with fields of the right shapes. Filling them is no part of an iteration."""
 
     def links(self, precision: Type, columns: int) -> HopLinks:
-        return self.shared.get(precision, lambda: HopLinks(Field.empty(self.lattice, Element((4, 2, 3, 3)), precision)))
+        return self.shared.get(precision, lambda: HopLinks(Field.empty(self.lattice, Form.WHOLE.value, precision)))
 
     def site_inverse(self, precision: Type) -> SiteMatrix:
         return self.own.get(precision, lambda: SiteMatrix(Field.empty(self.lattice, HERMITIAN_BLOCKS, precision)))
