@@ -29,6 +29,24 @@ def test_propagators_read_back(tmp_path, device):
         qs.load_propagator(path, "strange", device)
 
 
+@pytest.mark.parametrize(
+    ("number", "of_file", "of_dataset"),
+    [
+        (">c16", {}, {}),
+        (">c8", {"userblock_size": 1024}, {}),
+        ("<c16", {}, {"chunks": (1, 2, 2, 2), "compression": "gzip"}),
+        (np.clongdouble, {}, {}),
+    ],
+)
+def test_propagators_stored_in_other_ways(tmp_path, device, number, of_file, of_dataset):
+    stored = PROPAGATOR.astype(number)
+    with h5py.File(tmp_path / "other.h5", "w", **of_file) as file:
+        file.create_dataset("S", DIMS[::-1], np.dtype((number, (4, 4, 3, 3))), **of_dataset)[...] = stored
+        file.create_dataset("unwritten", DIMS[::-1], file["S"].dtype)
+    assert np.array_equal(qs.load_propagator(tmp_path / "other.h5", "S", device).to_numpy(), stored)
+    assert not qs.load_propagator(tmp_path / "other.h5", "unwritten", device).to_numpy().any()
+
+
 def test_the_layout_is_that_of_qdp(data, tmp_path):
     original, name = data / "lalibe_clover_prop_t4.h5", "sh_sig2p0_n5/PS_up_4"
     S = qs.load_propagator(original, name, "cpu")

@@ -14,9 +14,19 @@ from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import GaugeField
 
 
+def plaquette_traces(x: Site, U: Any) -> list[Any]:
+    """Inside a kernel: Re Tr of the plaquette in each plane."""
+    return [inner(U[x][nu] @ U[x.step(nu)][mu], U[x][mu] @ U[x.step(mu)][nu]).real for mu, nu in PLANES]
+
+
+def link_traces(x: Site, U: Any) -> Any:
+    """Inside a kernel: the sum of Re Tr over the site's links."""
+    return sum(np.trace(link).real for link in U[x])
+
+
 @Kernel
 def _plaquettes(x: Site, U: Any, totals: Any) -> None:
-    totals.accumulate([inner(U[x][nu] @ U[x.step(nu)][mu], U[x][mu] @ U[x.step(mu)][nu]).real for mu, nu in PLANES])
+    totals.accumulate(plaquette_traces(x, U))
 
 
 def plane_plaquettes(U: GaugeField) -> np.ndarray:
@@ -34,7 +44,7 @@ def plaquette(U: GaugeField) -> float:
 
 @Kernel
 def _link_trace(x: Site, U: Any, total: Any) -> None:
-    total.accumulate(sum(np.trace(link).real for link in U[x]))
+    total.accumulate(link_traces(x, U))
 
 
 def link_trace(U: GaugeField) -> float:

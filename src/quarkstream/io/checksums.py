@@ -9,56 +9,53 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-PERIODS = (29, 31)
-
 
 class Checksum(ABC):
-    """`sites` has a row of numbers for each site, in this machine's byte order. Rows of zeros count for nothing."""
+    """For each of its `periods`, a fold has that many rows, and site n is combined into row n % period.
 
-    combine: np.ufunc
+    A row is the 32-bit words of a site's numbers, in this machine's byte order. Sites of zeros count for nothing.
+    """
 
-    @abstractmethod
-    def fold(self, sites: np.ndarray, first: int) -> np.ndarray:
-        """The share of consecutive sites, which start at number `first` in the file."""
+    combine: np.ufunc = np.bitwise_xor
+    periods: tuple[int, ...]
+
+    def empty_fold(self, site_bytes: int) -> np.ndarray:
+        return np.zeros((sum(self.periods), site_bytes // 4), np.uint32)
 
     @abstractmethod
     def finish(self, folded: np.ndarray, count: int, dtype: np.dtype) -> tuple[int, ...]:
         """The checksum of a file that has `count` sites of `dtype` numbers."""
 
 
+class NoChecksum(Checksum):
+    periods = ()
+
+    def finish(self, folded: np.ndarray, count: int, dtype: np.dtype) -> tuple[int, ...]:
+        return ()
+
+
 class WordSum(Checksum):
     """NERSC: the sum of all 32-bit words."""
 
     combine = np.add
-
-    def fold(self, sites: np.ndarray, first: int) -> np.ndarray:
-        return sites.view(np.uint32).ravel().sum(dtype=np.uint32, keepdims=True)
+    periods = (1,)
 
     def finish(self, folded: np.ndarray, count: int, dtype: np.dtype) -> tuple[int, ...]:
-        return (int(folded[0]),)
+        return (int(folded.sum(dtype=np.uint32)),)
 
 
 class _Rotated(Checksum):
     """The XOR of words that are rotated by their position, modulo 29 and modulo 31."""
 
-    combine = np.bitwise_xor
+    periods = (29, 31)
 
     @abstractmethod
     def words(self, folded: np.ndarray, count: int, dtype: np.dtype) -> np.ndarray:
         """The words to rotate, for one period of folded sites."""
 
-    def fold(self, sites: np.ndarray, first: int) -> np.ndarray:
-        rows, folds = sites.view(np.uint64), []
-        for period in PERIODS:
-            rest = len(rows) % period
-            folded = np.bitwise_xor.reduce(rows[: len(rows) - rest].reshape(-1, period, rows.shape[1]))
-            folded[:rest] ^= rows[len(rows) - rest :]
-            folds.append(np.roll(folded, first, 0))
-        return np.concatenate(folds)
-
     def finish(self, folded: np.ndarray, count: int, dtype: np.dtype) -> tuple[int, ...]:
         sums = []
-        for sites in np.split(folded, PERIODS[:1]):
+        for sites in np.split(folded, self.periods[:1]):
             words = self.words(sites, count, dtype).astype(np.uint64)
             shifted = words << np.arange(len(words), dtype=np.uint64) % len(sites)
             sums.append(int(np.bitwise_xor.reduce(shifted | shifted >> 32)) % 2**32)
@@ -69,7 +66,7 @@ class RotatedWords(_Rotated):
     """MILC: the words are the file's own."""
 
     def words(self, folded: np.ndarray, count: int, dtype: np.dtype) -> np.ndarray:
-        return folded.view(np.uint32).ravel()
+        return folded.ravel()
 
 
 class RotatedCrcs(_Rotated):

@@ -9,12 +9,11 @@ from typing import Any
 from quarkstream.arguments import show_dims
 from quarkstream.devices import Device, get_device
 from quarkstream.errors import InputError, naming
-from quarkstream.gauge import link_trace, plaquette
 from quarkstream.io import checksums
 from quarkstream.io.formats import read_headers
 from quarkstream.io.header import Header
 from quarkstream.io.payload import Payload
-from quarkstream.io.unitarity import check_unitary
+from quarkstream.io.verification import verify
 from quarkstream.lattice import GaugeField, Lattice
 
 
@@ -93,8 +92,7 @@ class GaugeReader:
         unpacked = header.order.unpack(self._array, self._payload.lattice)
         self._array = None
         U = header.order.links(unpacked)
-        check_unitary(U)
-        return Configuration(U, header, checksums.show(checksum), plaquette(U), link_trace(U))
+        return Configuration(U, header, checksums.show(checksum), *verify(U))
 
 
 def _agrees(measured: float, stated: float | None, header: Header) -> bool:

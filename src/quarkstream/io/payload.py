@@ -14,6 +14,7 @@ from quarkstream import progress
 from quarkstream.devices.cpu.device import default_threads
 from quarkstream.errors import InputError
 from quarkstream.io.header import Header
+from quarkstream.io.transcoding import Transcoder
 from quarkstream.lattice import Lattice
 
 PIECE_BYTES = 1 << 20  # four times this for a GPU, whose every copy takes the interpreter longer
@@ -37,37 +38,45 @@ class Payload:
         self.site_bytes = self.width * header.dtype.itemsize
         self.native = header.dtype.newbyteorder("=")
         self.own = slice(self.corner[3], self.corner[3] + self.box[3])
-        self.folded = header.algorithm.fold(np.empty((0, self.width), self.native), 0)
+        self.folded = header.algorithm.empty_fold(self.site_bytes)
+        self.has_whole_lines = self.box[3] == self.shape[3]
 
     def empty(self) -> Any:
         """A device array [line, site, number] for the box."""
         return self.device.empty(prod(self.box) * self.width, self.native).reshape(-1, self.box[3], self.width)
 
     def read(self, path: Path) -> Any:
-        array = self.empty()
+        array, decode = self.empty(), self._transcoder(reading=True)
 
         def read_piece(piece: Piece) -> np.ndarray:
             lines = self._lines(piece, np.empty, self.header.dtype)
             if os.preadv(file.fileno(), [lines.data], self._position(piece.in_file)) != lines.nbytes:
                 raise InputError("the file was cut short while it was being read")
             with self.device.filling(array[piece.in_box]) as own:
-                own[...] = lines[:, self.own]
-                # Ranks that share these lines all read them, and the first counts them.
-                counted = lines[:0] if self.own.start else own if own.shape == lines.shape else lines
-                return self._fold(counted.astype(self.native, copy=False), piece)
+                native = own if self.has_whole_lines else lines.view(self.native)
+                folded = decode(lines, native, piece.in_file * self.shape[3])
+                if not self.has_whole_lines:
+                    own[...] = native[:, self.own]
+            # Ranks that share these lines all read them, and the first counts them.
+            return np.zeros_like(folded) if self.own.start else folded
 
         with path.open("rb") as file:
             self._each_piece(read_piece, f"Reading {path.name}")
         return array
 
     def write(self, array: Any, path: Path, task: str) -> None:
+        encode = self._transcoder(reading=False)
+
         def write_piece(piece: Piece) -> np.ndarray:
-            lines = self._lines(piece, np.zeros, self.native)
-            lines[:, self.own] = self.device.to_host(array[piece.in_box])
-            stored = lines[:, self.own].astype(self.header.dtype)
-            for line, run in enumerate([stored] if self.box[3] == self.shape[3] else stored):
+            lines = own = self.device.to_host(array[piece.in_box])
+            if not self.has_whole_lines:
+                lines = self._lines(piece, np.zeros, self.native)
+                lines[:, self.own] = own
+            stored = self._lines(piece, np.empty, self.header.dtype)
+            folded = encode(lines, stored, piece.in_file * self.shape[3])
+            for line, run in enumerate([stored] if self.has_whole_lines else stored[:, self.own]):
                 write_at(file.fileno(), run.data, self._position(piece.in_file + line, self.own.start))
-            return self._fold(lines, piece)
+            return folded
 
         with path.open("r+b") as file:
             self._each_piece(write_piece, task)
@@ -85,8 +94,8 @@ class Payload:
     def _lines(self, piece: Piece, allocate: Callable[..., np.ndarray], dtype: np.dtype) -> np.ndarray:
         return allocate((piece.in_box.stop - piece.in_box.start, self.shape[3], self.width), dtype)
 
-    def _fold(self, lines: np.ndarray, piece: Piece) -> np.ndarray:
-        return self.header.algorithm.fold(lines.reshape(-1, self.width), piece.in_file * self.shape[3])
+    def _transcoder(self, reading: bool) -> Transcoder:
+        return Transcoder(self.header.dtype, self.width, self.header.algorithm, reading)
 
     def _pieces(self) -> Iterator[Piece]:
         ranges = [np.arange(start, start + size) for start, size in zip(self.corner[:3], self.box)]

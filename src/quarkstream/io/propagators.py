@@ -11,6 +11,7 @@ from quarkstream import progress
 from quarkstream.arguments import check_target
 from quarkstream.devices import Device
 from quarkstream.errors import InputError, naming
+from quarkstream.io.checksums import NoChecksum
 from quarkstream.io.hdf5 import reading_hdf5
 from quarkstream.io.header import Header
 from quarkstream.io.orders import Order
@@ -24,6 +25,11 @@ _SITE = (4, 4, 3, 3)
 
 class _Sites(Order):
     element = Element(_SITE)
+
+
+def _payload(lattice: Lattice, stored: np.dtype, offset: int) -> Payload:
+    real = np.dtype(f"{stored.byteorder}f{stored.itemsize // 2}")
+    return Payload(Header("hdf5", lattice.dims, real, offset, _Sites(), NoChecksum()), lattice)
 
 
 def _reserve(path: Path, propagators: Mapping[str, Propagator], record_xml: str) -> dict[str, int]:
@@ -63,8 +69,7 @@ def save_propagator(
         with shared_atomic_path(path, ranks) as temporary:
             offsets = ranks.broadcast(_reserve(temporary, named, record_xml) if ranks.is_root else {})
             for name, field in named.items():
-                header = Header("hdf5", field.lattice.dims, np.finfo(field.dtype).dtype, offsets[name], _Sites())
-                payload = Payload(header, field.lattice)
+                payload = _payload(field.lattice, field.dtype, offsets[name])
                 array = field.to_array().view(payload.native).reshape(-1, payload.box[3], payload.width)
                 payload.write(array, temporary, f"Writing {path.name}")
 
@@ -87,6 +92,21 @@ def _find(file: Any, name: str | None) -> Any:
     return found[name.strip("/")]
 
 
+def _read(dataset: Any, path: Path, lattice: Lattice, dtype: np.dtype) -> Any:
+    """This rank's box as a device array. Threads read it without HDF5, if the file holds it as NumPy would."""
+    import h5py
+
+    stored, offset = np.empty(0, dataset.dtype).dtype, dataset.id.get_offset()
+    is_plain = stored.itemsize == dtype.itemsize and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+    if is_plain and offset is not None and dataset.id.get_storage_size() == dataset.nbytes:
+        return _payload(lattice, stored, offset).read(path)
+    array = lattice.device.empty(144 * lattice.local_volume, dtype).reshape(*lattice.local_shape, *_SITE)
+    for t in range(len(array)):
+        array[t] = lattice.device.asarray(np.asarray(dataset[(lattice.origin[3] + t, *lattice.box[1:])], dtype))
+        progress.report(f"Reading {path.name}", (t + 1) / len(array))
+    return array
+
+
 def load_propagator(path: str | os.PathLike[str], name: str | None = None, device: str | Device = "auto") -> Propagator:
     """The dataset `name`, which may be left out if the file has only one propagator, in its stored precision."""
     path = Path(path)
@@ -95,11 +115,7 @@ def load_propagator(path: str | os.PathLike[str], name: str | None = None, devic
         lattice = Lattice(dataset.shape[::-1], device)
         lattice.device.require(2 * dataset.dtype.itemsize * lattice.local_volume, f"a propagator on {lattice}")
         S = Propagator.empty(lattice, precision=F32 if dataset.dtype.itemsize == 144 * 8 else F64)
-        array = lattice.device.empty(144 * lattice.local_volume, S.dtype).reshape(*lattice.local_shape, *_SITE)
-        for t in range(len(array)):
-            array[t] = lattice.device.asarray(np.asarray(dataset[(lattice.origin[3] + t, *lattice.box[1:])], S.dtype))
-            progress.report(f"Reading {path.name}", (t + 1) / len(array))
-        S.read_from(array)
+        S.read_from(_read(dataset, path, lattice, S.dtype))
         if not np.isfinite(S.norm2()).all():
             raise InputError("the propagator holds NaN or infinite numbers")
     return S

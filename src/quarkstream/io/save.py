@@ -9,11 +9,10 @@ from pathlib import Path
 from quarkstream.arguments import check_target
 from quarkstream.errors import InputError, naming
 from quarkstream.files import atomic_path
-from quarkstream.gauge import link_trace, plaquette
 from quarkstream.io.formats import FORMATS, choose_format
 from quarkstream.io.header import Header
 from quarkstream.io.payload import Payload, write_at
-from quarkstream.io.unitarity import check_unitary
+from quarkstream.io.verification import verify
 from quarkstream.kernel import F32, F64
 from quarkstream.lattice import GaugeField
 from quarkstream.lattice.ranks import Ranks
@@ -43,8 +42,8 @@ def write_gauge(path: Path, U: GaugeField, format: str | None, precision: int | 
         U.device.require(2 * 576 * U.lattice.local_volume, f"saving a lattice of {U.lattice}")
         if precision == 32 or U.precision is not F64:  # the header describes the links as stored
             U = U.copy(F32).copy(F64)
-        check_unitary(U)
-        header = replace(header, plaquette=plaquette(U), link_trace=link_trace(U))
+        plaquette, link_trace = verify(U)
+        header = replace(header, plaquette=plaquette, link_trace=link_trace)
         header = replace(header, offset=len(module.frame(header)[0]))  # a checksum always takes the same room
         payload = Payload(header, U.lattice)
         array = payload.empty()
