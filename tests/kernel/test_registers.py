@@ -1,13 +1,17 @@
-"""Spilling, reading again and storing early on the CPU change no result."""
+"""Spilling, reading again, storing early and running in stages on the CPU change no result."""
 
 import numpy as np
 import oracle
 import pytest
 
 import quarkstream as qs
+from quarkstream.devices import Buffer
+from quarkstream.devices.cpu import stages
 from quarkstream.devices.cpu.device import CpuDevice
+from quarkstream.kernel.algebra import where
+from quarkstream.kernel.storage import REAL
 
-SHAPE, SIZE = (4, 2, 4, 6), 9
+SHAPE, SIZE = (6, 2, 4, 6), 9
 
 
 def random_program(seed, own, neighbour, common):
@@ -25,9 +29,13 @@ def run_program(x, own, other, common, total, seed):
     total.accumulate(term)
 
 
-@pytest.mark.parametrize("columns", [1, 3])
+@pytest.mark.parametrize(("columns", "in_stages"), [(1, False), (1, True), (3, False)])
 @pytest.mark.parametrize("seed", range(8))
-def test_random_programs_in_few_registers(seed, columns):
+def test_random_programs_in_few_registers(seed, columns, in_stages, monkeypatch):
+    if in_stages:
+        monkeypatch.setattr(stages, "LONGEST", 10)
+        monkeypatch.setattr(stages, "STAGE_LENGTH", 1 + seed)
+        monkeypatch.setattr("quarkstream.devices.cpu.device.printed", lambda printer, *given: printer(*given))
     device = CpuDevice()
     device.registers = (4, 7, 16)[seed % 3]
     lattice, element = qs.Lattice(SHAPE[::-1], device), qs.Element((SIZE,), False)
@@ -43,6 +51,22 @@ def test_random_programs_in_few_registers(seed, columns):
     expected, terms = random_program(seed, own, np.roll(other, 1, -1 - seed % 4), np.roll(common, -1, -3))
     assert oracle.error(fields[0].to_numpy().reshape(columns, *SHAPE, SIZE), np.stack(expected, -1)) < 1e-14
     assert np.allclose(total.get(), terms.reshape(columns, -1).sum(1), rtol=1e-12, atol=1e-11)
+
+
+@qs.Kernel
+def count_and_choose(x, out, values, index):
+    start = total = values[index[x]]
+    is_large, count = start > 0, x.index % 2
+    for _ in range(stages.LONGEST):
+        total, count = total * 0.5 + start, count + 2
+    out[index[x]] = where(is_large, total, (count - x.index % 2).to(qs.F64))
+
+
+def test_stages_pass_on_integers_and_truth_values():
+    lattice, array = qs.Lattice(SHAPE[::-1], CpuDevice()), oracle.normal(SHAPE).real.copy()
+    out, values = (Buffer.wrap(lattice.sites, REAL, numbers) for numbers in (np.empty_like(array), array))
+    count_and_choose(out, values, lattice.natural_index)
+    assert np.allclose(out.data, np.where(array > 0, 2 * array, 2 * stages.LONGEST).ravel(), rtol=1e-14)
 
 
 @pytest.mark.parametrize("columns", [1, 2])

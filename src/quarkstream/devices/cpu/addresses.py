@@ -5,7 +5,7 @@ from typing import NamedTuple
 from quarkstream.devices.cpu.builder import SCALAR, Builder
 from quarkstream.kernel.ir import Node
 from quarkstream.kernel.storage import Layout
-from quarkstream.kernel.trace import Trace
+from quarkstream.kernel.trace import Access, Trace
 
 LINE = 64  # bytes in a cache line
 
@@ -17,6 +17,12 @@ class Place(NamedTuple):
     offsets: dict[int, int]
     kind: str  # "vector"; "scalar", shared by all lanes; or "staged", a stack copy that is moved lane by lane
     source: str = ""  # for a neighbour: where it lies in its field, as `pointer` may lead to a copy
+
+
+def line_of(trace: Trace, node: Node) -> tuple[Access, int]:
+    """Which cache line of its access a load or store touches."""
+    storage = trace.storages[node.attr[0]]
+    return Access.of(node), storage.layout.offsets[node.attr[1]] * storage.type.bytes // LINE
 
 
 class Addresses:

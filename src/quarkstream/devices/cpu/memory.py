@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from quarkstream.devices.cpu.addresses import LINE, Addresses, Place
+from quarkstream.devices.cpu.addresses import LINE, Addresses, Place, line_of
 from quarkstream.devices.cpu.builder import SCALAR
 from quarkstream.devices.cpu.staging import Staging
 from quarkstream.kernel.ir import Node
@@ -38,22 +38,18 @@ class MemoryPrinter:
         for node in loads:
             self._place(node)
 
-    def line_of(self, node: Node) -> tuple[Access, int]:
-        storage = self.trace.storages[node.attr[0]]
-        return Access.of(node), storage.layout.offsets[node.attr[1]] * storage.type.bytes // LINE
-
-    def upcoming(self, column: str) -> list[tuple[str, int]]:
+    def upcoming(self, column: str, slots: int) -> list[tuple[str, int]]:
         """The cache lines to fetch during a column: those of the next, and a share of the next sites' common data.
 
         A stencil reads more streams than the hardware follows. The streams take turns, so that the slow ones do not
-        fill the core's queue of misses.
+        fill the core's queue of misses. Only the first `slots` arrays are in memory.
         """
         turns: list[tuple[float, str, int]] = []
         for (access, op), place in self._places.items():
             storage, pointer = self.trace.storages[access.slot], place.source or place.pointer
-            if op == "store" or place.kind != "vector" or storage.layout.tile == 1:
+            if op == "store" or place.kind != "vector" or storage.layout.tile == 1 or access.slot >= slots:
                 continue
-            lines = sorted({self.line_of(node)[1] for node in self.trace.loads[access]})
+            lines = sorted({line_of(self.trace, node)[1] for node in self.trace.loads[access]})
             ahead = storage.layout.pack_stride if access.column.by_column else storage.layout.tile_stride
             if self.trace.columns > 1 and not access.column.by_column:
                 share = -(-(lines[-1] + 1 - lines[0]) // self.trace.columns)

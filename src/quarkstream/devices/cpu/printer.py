@@ -1,51 +1,85 @@
 """Prints a trace as LLVM IR with explicit vectors across sites, and a loop over columns."""
 
-from quarkstream.devices.cpu.addresses import Addresses
+from functools import partial
+from typing import NamedTuple
+
+from quarkstream.devices.cpu.addresses import Addresses, line_of
 from quarkstream.devices.cpu.arithmetic import ArithmeticPrinter
-from quarkstream.devices.cpu.builder import Builder
+from quarkstream.devices.cpu.builder import SCALAR, Builder
 from quarkstream.devices.cpu.chunks import chunk_module
+from quarkstream.devices.cpu.interleaving import interleave
 from quarkstream.devices.cpu.memory import MemoryPrinter
-from quarkstream.devices.cpu.registers import Move, fit_registers, store_early
+from quarkstream.devices.cpu.registers import Move, fit_registers, rereadable, store_early
+from quarkstream.devices.cpu.stages import stages
 from quarkstream.kernel.ir import F64, U32, Node
 from quarkstream.kernel.trace import Trace
 
 _INDICES = ("site", "column", "neighbour")
+_BATCH = 16  # vectors that go through a stage together
+_TABLE_AHEAD = 128  # bytes; a stencil reads its many tables too slowly for the hardware to see streams in them
+
+
+class _Kernel(NamedTuple):
+    """What the stages of a kernel share."""
+
+    builder: Builder
+    trace: Trace
+    width: int
+    registers: int
+    streamed: frozenset[int]
+    totals: str  # a vector for each sum and column
 
 
 def print_llvm(trace: Trace, width: int, registers: int, streamed: frozenset[int]) -> str:
-    return _Printer(trace, width, registers, streamed).module()
+    builder, wide, sums = Builder(), f"<{width} x double>", len(trace.sums) * trace.columns
+    totals = builder.stack(wide, max(sums, 1))
+    if sums:
+        with builder.loop(0, sums) as index:
+            builder.do(f"store {wide} zeroinitializer, ptr {builder.offset(wide, totals, index)}")
+    _print_stages(_Kernel(builder, trace, width, registers, streamed, totals))
+    if sums:
+        with builder.loop(0, sums) as index:
+            lanes = builder.value(f"load {wide}, ptr {builder.offset(wide, totals, index)}")
+            total = builder.intrinsic("double", f"vector.reduce.fadd.v{width}f64", ("double", "0.0"), (wide, lanes))
+            builder.do(f"store double {total}, ptr {builder.offset('double', '%sums', index)}")
+    pointers = [f"%array{slot}" for slot in range(len(trace.storages))]
+    pointers += [f"%table{index}" for index in range(len(trace.displacements))]
+    return chunk_module(builder, pointers, width, sums)
+
+
+def _print_stages(kernel: _Kernel) -> None:
+    builder, trace, width = kernel.builder, kernel.trace, kernel.width
+    parts = stages(trace, width) if kernel.registers <= 16 else [trace]  # more registers spill less, in shorter code
+    if len(parts) == 1:
+        _Printer(kernel, trace).loop("%start", "%stop")
+        return
+    with builder.loop("%start", "%stop", _BATCH * width) as start:
+        stop = builder.least(builder.value(f"add i64 {start}, {_BATCH * width}"), "%stop")
+        for slot in range(len(trace.storages), len(parts[0].storages)):  # only the batch's sites exist, on the stack
+            storage = parts[0].storages[slot]
+            space = builder.stack(SCALAR[storage.type], _BATCH * storage.layout.tile_stride)
+            origin = builder.value(f"mul i64 {start}, {-storage.element.components}")
+            builder.do(f"%array{slot} = getelementptr {SCALAR[storage.type]}, ptr {space}, i64 {origin}")
+        for part in parts:
+            _Printer(kernel, part).loop(start, stop)
 
 
 class _Printer:
-    """Loads and spills are volatile, or LLVM would merge them and undo the plan for the registers."""
+    """One stage. Loads and spills are volatile, or LLVM would merge them and undo the plan for the registers."""
 
-    def __init__(self, trace: Trace, width: int, registers: int, streamed: frozenset[int]) -> None:
-        self.trace, self.width, self.registers = trace, width, registers
-        self.builder = Builder()
+    def __init__(self, kernel: _Kernel, trace: Trace) -> None:
+        self.kernel, self.trace, self.builder = kernel, trace, kernel.builder
+        self.width, self.registers = kernel.width, kernel.registers
         self.names: dict[Node, str] = {}
         self.spilled: dict[Node, str] = {}
-        self.stored = {node.attr for stores in trace.stores.values() for node in stores}
-        self.arithmetic = ArithmeticPrinter(self.builder, width, self.names)
-        self.memory = MemoryPrinter(Addresses(self.builder, trace, width, self.names), streamed)
-        self.sums, self.wide = len(trace.sums) * trace.columns, self.arithmetic.vector(F64)
-        self.totals = self.builder.stack(self.wide, max(self.sums, 1))
+        self.rereadable = rereadable(trace)
+        self.arithmetic = ArithmeticPrinter(self.builder, self.width, self.names)
+        self.memory = MemoryPrinter(Addresses(self.builder, trace, self.width, self.names), kernel.streamed)
+        self.wide = self.arithmetic.vector(F64)
 
-    def module(self) -> str:
-        builder, trace = self.builder, self.trace
-        if self.sums:
-            with builder.loop(0, self.sums) as index:
-                builder.do(f"store {self.wide} zeroinitializer, ptr {builder.offset(self.wide, self.totals, index)}")
-        with builder.loop("%start", "%stop", self.width) as site:
+    def loop(self, start: str, stop: str) -> None:
+        with self.builder.loop(start, stop, self.width) as site:
             self._columns(site)
-        if self.sums:
-            with builder.loop(0, self.sums) as index:
-                lanes = builder.value(f"load {self.wide}, ptr {builder.offset(self.wide, self.totals, index)}")
-                name = f"vector.reduce.fadd.v{self.width}f64"
-                total = builder.intrinsic("double", name, ("double", "0.0"), (self.wide, lanes))
-                builder.do(f"store double {total}, ptr {builder.offset('double', '%sums', index)}")
-        pointers = [f"%array{slot}" for slot in range(len(trace.storages))]
-        pointers += [f"%table{index}" for index in range(len(trace.displacements))]
-        return chunk_module(builder, pointers, self.width, self.sums)
 
     def _columns(self, site: str) -> None:
         """What all columns share is computed once, and waits on the stack."""
@@ -60,7 +94,7 @@ class _Printer:
             self._straight_line(own, site, column, set())
 
     def _can_reread(self, node: Node) -> bool:
-        return node.type.is_float and (node.op == "const" or (node.op == "load" and node.attr not in self.stored))
+        return node.type.is_float and (node.op == "const" or node in self.rereadable)
 
     def _straight_line(self, nodes: list[Node], site: str, column: str, kept: set[Node]) -> None:
         waiting = set(self.spilled)
@@ -73,8 +107,11 @@ class _Printer:
             elif node.op == "const":
                 self.names[node] = self.arithmetic.compute(node)
         self.memory.locate([node for node in nodes if self.memory.reads_whole_vector(node)])
-        upcoming = self.memory.upcoming(column) if column else []
-        nodes = store_early([node for node in nodes if node.op not in _INDICES], self.memory.line_of)
+        upcoming = self.memory.upcoming(column, len(self.kernel.trace.storages)) if column else []
+        nodes = [node for node in nodes if node.op not in _INDICES]
+        if self.trace.columns > 1:  # with one column, it costs more in spills than it gains
+            nodes = interleave(nodes, repeatable)
+        nodes = store_early(nodes, partial(line_of, self.trace))
         moves = list(fit_registers(nodes, self.registers, repeatable, waiting))
         for done, (move, node) in enumerate(moves):
             for line in upcoming[done * len(upcoming) // len(moves) : (done + 1) * len(upcoming) // len(moves)]:
@@ -94,8 +131,9 @@ class _Printer:
     def _compute(self, node: Node, column: str) -> None:
         builder, wide = self.builder, self.wide
         if node.op == "sum":
-            index = builder.value(f"add i64 {column}, {self.trace.sums.index(node) * self.trace.columns}")
-            pointer, term = builder.offset(wide, self.totals, index), self.arithmetic.cast(node.args[0], F64)
+            number = [total.attr for total in self.kernel.trace.sums].index(node.attr)
+            index = builder.value(f"add i64 {column}, {number * self.trace.columns}")
+            pointer, term = builder.offset(wide, self.kernel.totals, index), self.arithmetic.cast(node.args[0], F64)
             total = builder.value(f"fadd {wide} {builder.value(f'load {wide}, ptr {pointer}')}, {term}")
             builder.do(f"store {wide} {total}, ptr {pointer}")
         elif node.op == "store":
@@ -106,7 +144,8 @@ class _Printer:
     def _index(self, node: Node, site: str, column: str) -> str:
         builder, first = self.builder, column if node.op == "column" else site
         if node.op == "neighbour":
-            pointer = builder.offset("i32", f"%table{self.trace.displacements.index(node.attr)}", site)
+            pointer = builder.offset("i32", f"%table{self.kernel.trace.displacements.index(node.attr)}", site)
+            builder.prefetch(pointer, _TABLE_AHEAD)
             first = builder.value(f"zext i32 {builder.value(f'load i32, ptr {pointer}')} to i64")
         self.memory.addresses.first_lane[node] = first
         vector = builder.splat("i32", builder.value(f"trunc i64 {first} to i32"), self.width)

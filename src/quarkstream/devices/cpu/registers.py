@@ -9,12 +9,25 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from enum import Enum, auto
 
 from quarkstream.kernel.ir import Node
+from quarkstream.kernel.trace import Trace
 
 
 class Move(Enum):
     COMPUTE = auto()  # perhaps not for the first time
     SPILL = auto()
     RELOAD = auto()
+
+
+def rereadable(trace: Trace) -> set[Node]:
+    """The loads that no store of the kernel changes. Sites may not write what they read as a neighbour."""
+    stores = [node for nodes in trace.stores.values() for node in nodes]
+    stored, elsewhere = {node.attr for node in stores}, {node.attr for node in stores if node.args[0].op != "site"}
+    return {
+        node
+        for access, nodes in trace.loads.items()
+        for node in nodes
+        if node.attr not in (elsewhere if access.site.op == "neighbour" else stored)
+    }
 
 
 def fit_registers(
