@@ -1,6 +1,6 @@
 """A small writer of LLVM IR text: values, blocks, counted loops and stack space."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -38,13 +38,19 @@ class Builder:
         self.do(call)
         return ""
 
-    def prefetch(self, pointer: str, offset: int, level: int = 2) -> None:
+    def prefetch(self, pointer: str, offset: int | str, level: int = 2) -> None:
         line = self.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
         self.intrinsic("void", "prefetch.p0", ("ptr", line), ("i32", 0), ("i32", 4 - level), ("i32", 1))
 
     def stack(self, kind: str, count: int, alignment: int = 64) -> str:
         name = self._name("%stack")
         self._stack.append(f"{name} = alloca {kind}, i32 {count}, align {alignment}")
+        return name
+
+    def constants(self, numbers: Sequence[int]) -> str:
+        """A pointer to a table of i64."""
+        name, entries = self._name("@table"), ", ".join(f"i64 {number}" for number in numbers)
+        self._declarations.add(f"{name} = private constant [{len(numbers)} x i64] [{entries}]\n")
         return name
 
     def offset(self, kind: str, pointer: str, index: Any) -> str:

@@ -38,16 +38,31 @@ class Staging:
         row = self.addresses.address(site.attr[0], ahead, str(site.args[1].attr))
         return self.builder.offset("i32", row, layout.offsets[site.attr[1]])
 
-    def _prefetch_lanes(self, access: Access, place: Place, sites: str) -> None:
+    def _share_of_lines(self, access: Access, place: Place) -> list[int | str]:
+        """The byte offsets to fetch during this column. Columns lie in the same cache lines, so they share them out."""
         builder, storage = self.builder, self.trace.storages[access.slot]
-        lines = sorted({storage.layout.offsets[component] * storage.type.bytes // LINE for component in place.offsets})
+        layout, columns = storage.layout, self.trace.columns if access.column.op == "column" else 1
+        offsets = (
+            layout.column_address(column) + layout.offsets[c] for column in range(columns) for c in place.offsets
+        )
+        lines = sorted({offset * storage.type.bytes // LINE * LINE for offset in offsets})
+        if columns == 1:
+            return [*lines]
+        share = -(-len(lines) // columns)
+        table = builder.constants(lines + lines[-1:] * (share * columns - len(lines)))
+        row = builder.offset(f"[{share} x i64]", table, self.addresses.lane(access.column, None))
+        return [builder.value(f"load i64, ptr {builder.offset('i64', row, i)}") for i in range(share)]
+
+    def _prefetch_lanes(self, access: Access, place: Place, sites: str) -> None:
+        builder, offsets = self.builder, self._share_of_lines(access, place)
         with builder.loop(0, self.width) as lane:
             site = builder.value(f"load i32, ptr {builder.offset('i32', sites, lane)}")
             site = builder.value(f"zext i32 {site} to i64")
             with builder.when(builder.value(f"icmp ne i64 {site}, {NO_SITE}")):
-                pointer = self.addresses.address(access.slot, site, self.addresses.lane(access.column, lane))
-                for line in lines:
-                    self.builder.prefetch(pointer, LINE * line)
+                column = "0" if access.column.op == "column" else self.addresses.lane(access.column, lane)
+                pointer = self.addresses.address(access.slot, site, column)
+                for offset in offsets:
+                    builder.prefetch(pointer, offset)
 
     def _move_all_lanes(self, access: Access, place: Place, outward: bool) -> None:
         builder, storage, width = self.builder, self.trace.storages[access.slot], self.width
