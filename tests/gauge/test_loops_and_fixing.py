@@ -2,6 +2,7 @@ import numpy as np
 import oracle
 import pytest
 from gauge_oracle import divergence, path, trace
+from threaded import on_ranks
 
 import quarkstream as qs
 
@@ -18,6 +19,16 @@ def U(device):
 def test_polyakov_loop(U, mu):
     expected = trace(path(LINKS, [(mu, 1)] * DIMS[mu])).mean() / 3
     assert qs.polyakov_loop(U, "xyzt"[mu]) == pytest.approx(expected, abs=1e-14)
+
+
+@pytest.mark.parametrize("grid", [(1, 1, 1, 2), (2, 2, 1, 1), (1, 2, 1, 3)])
+def test_polyakov_loops_on_unequal_boxes(grid):
+    def loops():
+        U = qs.GaugeField.from_numpy(LINKS, "cpu")
+        return [qs.polyakov_loop(U, direction) for direction in "yt"]
+
+    expected = [trace(path(LINKS, [(mu, 1)] * DIMS[mu])).mean() / 3 for mu in (1, 3)]
+    assert np.allclose(on_ranks(grid, loops), expected, rtol=0, atol=1e-14)
 
 
 def test_wilson_loops(U):

@@ -1,12 +1,13 @@
 """Polyakov and Wilson loops. Lines grow one link at a time, so kernels read only nearest neighbours."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from quarkstream import progress
 from quarkstream.arguments import whole_number
-from quarkstream.devices import Kernel, Scalars
+from quarkstream.devices import Buffer, Kernel, Scalars
 from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
 from quarkstream.gauge.directions import launch_along, parse_directions
@@ -14,14 +15,35 @@ from quarkstream.gauge.links import check_gauge, split
 from quarkstream.gauge.su3 import complete
 from quarkstream.kernel.algebra import dagger, inner
 from quarkstream.kernel.ir import F64
-from quarkstream.kernel.storage import COLOUR_MATRIX, COMPLEX
+from quarkstream.kernel.storage import COLOUR_MATRIX, COMPLEX, REAL
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field, GaugeField
+from quarkstream.lattice import Field, GaugeField, Lattice
+from quarkstream.lattice.ranks import divided
+
+
+def _two_slices(lattice: Lattice, mu: int) -> tuple[Lattice, Buffer]:
+    """A lattice with two slices across mu on each rank, and for its sites, where each half of the box starts."""
+    if (key := ("two slices", mu)) not in lattice.derived:
+        dims, local = list(lattice.dims), lattice.local_dims
+        dims[mu] = 2 * lattice.split.grid[mu]
+        with divided(lattice.split.grid, ranks=lattice.ranks):
+            thin = Lattice(dims, lattice.device)
+        coordinates = list(np.ogrid[tuple(map(slice, thin.local_shape))])
+        coordinates[3 - mu] = coordinates[3 - mu] * (local[mu] // 2)
+        starts = lattice.device.asarray(np.ravel_multi_index(tuple(coordinates), local[::-1]).astype(np.uint32))
+        lattice.derived[key] = thin, Buffer.wrap(thin.sites, REAL, starts.ravel().take(thin.natural_index.data))
+    return lattice.derived[key]
 
 
 @Kernel
-def _wind(x: Site, line: Any, U: Any, mu: int, is_first: bool, total: Any) -> None:
-    line[x] = longer = U[x][mu] if is_first else U[x][mu] @ line[x.step(mu)]
+def _extend(x: Site, line: Any, U: Any, mu: int, is_first: bool, starts: Any, distance: Any, places: Any) -> None:
+    link = U[places[starts[x] + distance]][mu]
+    line[x] = link if is_first else line[x] @ link
+
+
+@Kernel
+def _wind(x: Site, line: Any, links: Any, mu: int, is_first: bool, total: Any) -> None:
+    line[x] = longer = links[x] if is_first else links[x] @ line[x.step(mu)]
     if total is not None:
         total.accumulate(np.trace(longer))
 
@@ -30,12 +52,17 @@ def polyakov_loop(U: GaugeField, direction: str | int = "t") -> complex:
     """The mean Tr / 3 of the line that winds once round the lattice."""
     (mu,) = parse_directions([direction], 1)
     check_gauge(U, 36, "the Polyakov loop")
-    lattice, extent = U.lattice, U.lattice.dims[mu]
-    line, total = Field.empty(lattice, COLOUR_MATRIX, F64), Scalars(U.device, element=COMPLEX)
-    with least_bytes(U.nbytes / 4, useful=2 / extent):  # lines from one slice would do, but not on a split lattice
+    lattice, total = U.lattice, Scalars(U.device, element=COMPLEX)
+    # Each rank multiplies out its own links, into those of a thin lattice. Only the lines on that cross ranks.
+    (thin, starts), stride = _two_slices(lattice, mu), prod(lattice.local_dims[:mu])
+    halves, line = (Field.empty(thin, COLOUR_MATRIX, F64) for _ in range(2))
+    places, extent = Buffer.wrap(lattice.sites, REAL, lattice.storage_index), thin.dims[mu]
+    with least_bytes(U.nbytes / 4):
+        for step in range(lattice.local_dims[mu] // 2):
+            _extend(halves, U, mu, step == 0, starts, np.uint32(step * stride), places)
         for length in range(1, extent + 1):  # the trace is cyclic, so lines that start on one parity suffice
-            _wind(line, U, mu, length == 1, total if length == extent else None, over=lattice.parity[length % 2])
-    return complex(total.get()[0]) / (1.5 * lattice.volume)
+            _wind(line, halves, mu, length == 1, total if length == extent else None, over=thin.parity[length % 2])
+    return complex(total.get()[0]) / (1.5 * thin.volume)
 
 
 @Kernel
