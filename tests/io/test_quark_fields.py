@@ -47,6 +47,17 @@ def test_propagators_stored_in_other_ways(tmp_path, device, number, of_file, of_
     assert not qs.load_propagator(tmp_path / "other.h5", "unwritten", device).to_numpy().any()
 
 
+@pytest.mark.parametrize("number", [np.complex64, np.complex128])
+def test_a_propagator_may_be_large_but_not_nan(tmp_path, device, number):
+    array = (1e30 * PROPAGATOR).astype(number)
+    qs.save_propagator(path := tmp_path / "S.h5", qs.Propagator.from_numpy(array, device))
+    assert np.array_equal(qs.load_propagator(path, device=device).to_numpy(), array)
+    array.flat[-5] = np.nan
+    qs.save_propagator(path, qs.Propagator.from_numpy(array, device))
+    with pytest.raises(qs.InputError, match="NaN"):
+        qs.load_propagator(path, device=device)
+
+
 def test_the_layout_is_that_of_qdp(data, tmp_path):
     original, name = data / "lalibe_clover_prop_t4.h5", "sh_sig2p0_n5/PS_up_4"
     S = qs.load_propagator(original, name, "cpu")

@@ -17,7 +17,7 @@ from quarkstream.io.header import Header
 from quarkstream.io.transcoding import Transcoder
 from quarkstream.lattice import Lattice
 
-PIECE_BYTES = 1 << 20  # four times this for a GPU, whose every copy takes the interpreter longer
+PIECE_BYTES = 1 << 22  # smaller ones keep the threads waiting for the interpreter
 MAX_THREADS = 8  # more only queue for the interpreter and the memory bus
 
 
@@ -101,7 +101,7 @@ class Payload:
         ranges = [np.arange(start, start + size) for start, size in zip(self.corner[:3], self.box)]
         lines = np.ravel_multi_index(np.ix_(*ranges), self.shape[:3]).ravel()
         gaps = (np.flatnonzero(np.diff(lines) != 1) + 1).tolist()
-        step = max((PIECE_BYTES << 2 * self.device.is_gpu) // (self.shape[3] * self.site_bytes), 1)
+        step = max(PIECE_BYTES // (self.shape[3] * self.site_bytes), 1)
         for start, stop in zip([0, *gaps], [*gaps, len(lines)]):
             for first in range(start, stop, step):
                 yield Piece(int(lines[first]), slice(first, min(first + step, stop)))
@@ -111,7 +111,7 @@ class Payload:
         self.device.synchronize()  # the threads may not share the caller's stream
         pool = ThreadPoolExecutor(min(default_threads(), MAX_THREADS), "quarkstream-io")
         try:
-            for done, folded in enumerate(pool.map(work, pieces), 1):
+            for done, folded in enumerate((pool.map if len(pieces) > 1 else map)(work, pieces), 1):
                 self.folded = self.header.algorithm.combine(self.folded, folded)
                 progress.report(task, done / len(pieces))
         finally:

@@ -9,7 +9,7 @@ import numpy as np
 
 from quarkstream import progress
 from quarkstream.arguments import check_target
-from quarkstream.devices import Device
+from quarkstream.devices import Device, Kernel, Scalars
 from quarkstream.errors import InputError, naming
 from quarkstream.io.checksums import NoChecksum
 from quarkstream.io.hdf5 import reading_hdf5
@@ -18,6 +18,8 @@ from quarkstream.io.orders import Order
 from quarkstream.io.payload import Payload
 from quarkstream.io.save import shared_atomic_path
 from quarkstream.kernel import F32, F64, Element
+from quarkstream.kernel.algebra import norm2
+from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Lattice, Propagator
 
 _SITE = (4, 4, 3, 3)
@@ -107,6 +109,12 @@ def _read(dataset: Any, path: Path, lattice: Lattice, dtype: np.dtype) -> Any:
     return array
 
 
+@Kernel
+def _unpack(x: Site, S: Any, array: Any, index: Any, total: Any) -> None:
+    S[x] = spinor = array[index[x]]
+    total.accumulate(norm2(spinor))
+
+
 def load_propagator(path: str | os.PathLike[str], name: str | None = None, device: str | Device = "auto") -> Propagator:
     """The dataset `name`, which may be left out if the file has only one propagator, in its stored precision."""
     path = Path(path)
@@ -115,7 +123,8 @@ def load_propagator(path: str | os.PathLike[str], name: str | None = None, devic
         lattice = Lattice(dataset.shape[::-1], device)
         lattice.device.require(2 * dataset.dtype.itemsize * lattice.local_volume, f"a propagator on {lattice}")
         S = Propagator.empty(lattice, precision=F32 if dataset.dtype.itemsize == 144 * 8 else F64)
-        S.read_from(_read(dataset, path, lattice, S.dtype))
-        if not np.isfinite(S.norm2()).all():
+        total = Scalars(lattice.device, S.columns)
+        _unpack(S, *S._external(_read(dataset, path, lattice, S.dtype), None, None), total, precision=F64)
+        if not np.isfinite(total.get()).all():
             raise InputError("the propagator holds NaN or infinite numbers")
     return S

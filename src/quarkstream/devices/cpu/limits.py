@@ -1,6 +1,8 @@
 """How much memory this process may still take."""
 
+import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -9,18 +11,26 @@ import psutil
 _CONTROLLERS = (("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss"))
 
 
-def _control_group_room() -> list[int]:
-    """Under each limit of a container or batch job. Cached files count as free, since the kernel drops them."""
-    rooms = []
-    for controller, limit_file, in_use in _CONTROLLERS:
+@cache
+def _limit_files() -> list[tuple[Path, str]]:
+    """Those of this process's control groups and their parents, each with its word for what is in use."""
+    found = []
+    for controller, name, in_use in _CONTROLLERS:
         with suppress(OSError, KeyError):
             paths = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
             own = Path(f"/sys/fs/cgroup/{controller}/{paths[controller]}")
-            for group in (own, *own.parents):
-                with suppress(OSError, ValueError):  # no such file, or the limit is "max"
-                    limit = int((group / limit_file).read_text())
-                    used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-                    rooms.append(limit - int(used[in_use]))
+            found += [(group / name, in_use) for group in (own, *own.parents) if os.path.exists(group / name)]
+    return found
+
+
+def _control_group_room() -> list[int]:
+    """Under each limit of a container or batch job. Cached files count as free, since the kernel drops them."""
+    rooms = []
+    for file, in_use in _limit_files():
+        with suppress(OSError, KeyError, ValueError):  # the limit may be "max"
+            limit = int(file.read_text())
+            used = dict(line.split() for line in file.with_name("memory.stat").read_text().splitlines())
+            rooms.append(limit - int(used[in_use]))
     return rooms
 
 
