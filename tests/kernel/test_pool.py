@@ -1,8 +1,10 @@
 """The CPU reuses the memory of dropped fields, and no other."""
 
+import gc
 import tracemalloc
 
 import numpy as np
+import psutil
 
 import quarkstream as qs
 from quarkstream.devices.cpu.device import CpuDevice
@@ -31,11 +33,39 @@ def test_exported_arrays_outlive_later_fields():
 
 
 def test_spare_blocks_do_not_pile_up():
+    device, process = CpuDevice(), psutil.Process()
+    before = process.memory_info().vms
+    for extra in range(40):
+        device.empty(LENGTH + 1000 * extra, float)
+    assert process.memory_info().vms - before < 2.1 * 8 * LENGTH
+    del device
+    gc.collect()
+    assert process.memory_info().vms - before < 0.5 * 8 * LENGTH
+
+
+def test_blocks_are_split_and_joined():
     device = CpuDevice()
+    address = device.empty(3 * LENGTH, float).ctypes.data
+    parts = [device.empty(LENGTH, float) for _ in range(3)]
+    assert [part.ctypes.data - address for part in parts] == [0, 8 * LENGTH, 16 * LENGTH]
+    del parts
+    assert device.empty(3 * LENGTH, float).ctypes.data == address
+
+
+def test_arrays_never_overlap():
+    device, random, held = CpuDevice(), np.random.default_rng(0), {}
+    for step in range(200):
+        if (old := held.pop(slot := random.integers(8), None)) is not None:
+            assert np.all(old == old[0]) and old[0] % 8 == slot
+        held[slot] = device.empty(random.integers(LENGTH // 8, LENGTH // 2), float)
+        held[slot][:] = 8 * step + slot
+
+
+def test_tracemalloc_sees_fields():
     tracemalloc.start()
     try:
-        for extra in range(40):
-            device.empty(LENGTH + extra, float)
-        assert tracemalloc.get_traced_memory()[1] < 2.1 * 8 * LENGTH
+        CpuDevice().empty(LENGTH, float)
+        now, peak = tracemalloc.get_traced_memory()
+        assert now < 8 * LENGTH <= peak
     finally:
         tracemalloc.stop()

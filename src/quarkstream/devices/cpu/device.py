@@ -99,8 +99,12 @@ class CpuDevice(Device):
         size = length * np.dtype(dtype).itemsize
         if size < SMALLEST:
             return super().empty(length, dtype)
-        block = self._memory.take(size)
-        return self._memory.lend(super().empty(size, np.uint8) if block is None else block).view(dtype)
+
+        def check() -> None:
+            if size > 2**26:  # smaller ones are not worth asking the system about
+                self.require(size, "a field")
+
+        return self._memory.lend(size, check).view(dtype)
 
     def layout(self, element: Element, kind: Type, columns: int, tile: int) -> tuple[Layout, int]:
         """[tile of sites, column, component, site]: a component of a tile is one vector."""
