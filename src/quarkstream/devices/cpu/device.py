@@ -40,7 +40,7 @@ def default_threads() -> int:
 def _block(target: Target) -> tuple[int, int, int, int]:
     """Vectors whose recent time slices fit a cache at 12 columns: AMD's third level, or a Xeon's faster second."""
     if target.vector_bytes < 64:
-        return 16, 8, 8, 1 << 20
+        return 16, 12, 8, 1 << 20
     return (12, 8, 8, 1 << 20) if target.cpu.startswith("znver") else (4, 3, 3, 1 << 20)
 
 
