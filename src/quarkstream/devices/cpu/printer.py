@@ -15,7 +15,7 @@ from quarkstream.kernel.ir import F64, U32, Node
 from quarkstream.kernel.trace import Trace
 
 _INDICES = ("site", "column", "neighbour")
-_BATCH = 16  # vectors that go through a stage together
+_BATCH, _BATCH_BYTES = 16, 2**18  # the most vectors that go through a stage together, and stack that they pass on
 _TABLE_AHEAD = 128  # bytes; a stencil reads its many tables too slowly for the hardware to see streams in them
 
 
@@ -53,11 +53,13 @@ def _print_stages(kernel: _Kernel) -> None:
     if len(parts) == 1:
         _Printer(kernel, trace).loop("%start", "%stop")
         return
-    with builder.loop("%start", "%stop", _BATCH * width) as start:
-        stop = builder.least(builder.value(f"add i64 {start}, {_BATCH * width}"), "%stop")
-        for slot in range(len(trace.storages), len(parts[0].storages)):  # only the batch's sites exist, on the stack
-            storage = parts[0].storages[slot]
-            space = builder.stack(SCALAR[storage.type], _BATCH * storage.layout.tile_stride)
+    passed = dict(list(enumerate(parts[0].storages))[len(trace.storages) :])
+    vector_bytes = sum(storage.layout.tile_stride * storage.type.bytes for storage in passed.values())
+    batch = max(min(_BATCH, _BATCH_BYTES // max(vector_bytes, 1)), 1)
+    with builder.loop("%start", "%stop", batch * width) as start:
+        stop = builder.least(builder.value(f"add i64 {start}, {batch * width}"), "%stop")
+        for slot, storage in passed.items():  # only the batch's sites exist, on the stack
+            space = builder.stack(SCALAR[storage.type], batch * storage.layout.tile_stride)
             origin = builder.value(f"mul i64 {start}, {-storage.element.components}")
             builder.do(f"%array{slot} = getelementptr {SCALAR[storage.type]}, ptr {space}, i64 {origin}")
         for part in parts:
