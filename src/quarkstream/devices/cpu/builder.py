@@ -38,9 +38,9 @@ class Builder:
         self.do(call)
         return ""
 
-    def prefetch(self, pointer: str, offset: int | str, level: int = 2) -> None:
+    def prefetch(self, pointer: str, offset: int | str, writes: bool = False, level: int = 2) -> None:
         line = self.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
-        self.intrinsic("void", "prefetch.p0", ("ptr", line), ("i32", 0), ("i32", 4 - level), ("i32", 1))
+        self.intrinsic("void", "prefetch.p0", ("ptr", line), ("i32", int(writes)), ("i32", 4 - level), ("i32", 1))
 
     def stack(self, kind: str, count: int, alignment: int = 64) -> str:
         name = self._name("%stack")

@@ -27,37 +27,43 @@ class MemoryPrinter:
             return self.builder.splat(scalar, self.builder.value(f"load volatile {scalar}, ptr {pointer}"), self.width)
         return self.builder.value(f"load volatile <{self.width} x {scalar}>, ptr {pointer}, align 1")
 
-    def reads_whole_vector(self, node: Node) -> bool:
-        """Whether `node` is a load that needs no arithmetic to be located."""
-        if node.op != "load" or not self.addresses.lanes_are_adjacent(self.trace.storages[node.attr[0]].layout):
+    def moves_whole_vector(self, node: Node) -> bool:
+        """Whether `node` is a load or store that needs no arithmetic to be located."""
+        sites = {"load": ("site", "neighbour"), "store": ("site",)}.get(node.op)
+        if not sites or not self.addresses.lanes_are_adjacent(self.trace.storages[node.attr[0]].layout):
             return False
-        return node.args[0].op in ("site", "neighbour") and node.args[1].op in ("column", "const")
+        return node.args[0].op in sites and node.args[1].op in ("column", "const")
 
-    def locate(self, loads: list[Node]) -> None:
-        """Find the places of `loads` now, so that no branch interrupts the arithmetic that uses them."""
-        for node in loads:
+    def locate(self, nodes: list[Node]) -> None:
+        """Find the places of `nodes` now, so that no branch interrupts the arithmetic that uses them."""
+        for node in nodes:
             self._place(node)
 
-    def upcoming(self, column: str, slots: int) -> list[tuple[str, int]]:
+    def upcoming(self, column: str, slots: int) -> list[tuple[str, int, bool]]:
         """The cache lines to fetch during a column: those of the next, and a share of the next sites' common data.
 
         A stencil reads more streams than the hardware follows. The streams take turns, so that the slow ones do not
-        fill the core's queue of misses. Only the first `slots` arrays are in memory.
+        fill the core's queue of misses. Only the first `slots` arrays are in memory. Lines that will be written are
+        marked: a store to a line that the core does not own holds up all later stores, and so the spills.
         """
-        turns: list[tuple[float, str, int]] = []
+        turns: list[tuple[float, str, int, bool]] = []
         for (access, op), place in self._places.items():
             storage, pointer = self.trace.storages[access.slot], place.source or place.pointer
-            if op == "store" or place.kind != "vector" or storage.layout.tile == 1 or access.slot >= slots:
+            if op == "store" and (access in self.trace.loads or access.slot in self.streamed):
                 continue
-            lines = sorted({line_of(self.trace, node)[1] for node in self.trace.loads[access]})
+            if place.kind != "vector" or storage.layout.tile == 1 or access.slot >= slots:
+                continue
+            nodes = (self.trace.loads if op == "load" else self.trace.stores)[access]
+            lines = sorted({line_of(self.trace, node)[1] for node in nodes})
             ahead = storage.layout.pack_stride if access.column.by_column else storage.layout.tile_stride
             if self.trace.columns > 1 and not access.column.by_column:
                 share = -(-(lines[-1] + 1 - lines[0]) // self.trace.columns)
                 pointer = self.builder.value(f"getelementptr [{LINE * share} x i8], ptr {pointer}, i64 {column}")
                 lines = list(range(lines[0], lines[0] + share))
             for index, line in enumerate(lines):
-                turns.append(((index + 0.5) / len(lines), pointer, ahead * storage.type.bytes + LINE * line))
-        return [(pointer, offset) for _, pointer, offset in sorted(turns, key=lambda turn: turn[0])]
+                offset = ahead * storage.type.bytes + LINE * line
+                turns.append(((index + 0.5) / len(lines), pointer, offset, access in self.trace.stores))
+        return [turn[1:] for turn in sorted(turns, key=lambda turn: turn[0])]
 
     def store(self, node: Node) -> None:
         access, place, scalar = Access.of(node), self._place(node), SCALAR[node.type]

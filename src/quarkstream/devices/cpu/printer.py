@@ -108,7 +108,7 @@ class _Printer:
                 self.names[node] = self._index(node, site, column)
             elif node.op == "const":
                 self.names[node] = self.arithmetic.compute(node)
-        self.memory.locate([node for node in nodes if self.memory.reads_whole_vector(node)])
+        self.memory.locate([node for node in nodes if self.memory.moves_whole_vector(node)])
         upcoming = self.memory.upcoming(column, len(self.kernel.trace.storages)) if column else []
         nodes = [node for node in nodes if node.op not in _INDICES]
         if self.trace.columns > 1:  # with one column, it costs more in spills than it gains
