@@ -40,7 +40,7 @@ def default_threads() -> int:
 def _block(target: Target) -> tuple[int, int, int, int]:
     """Vectors whose recent time slices fit a cache at 12 columns: AMD's third level, or a Xeon's faster second."""
     if target.vector_bytes < 64:
-        return 16, 8, 8, 1 << 20
+        return 16, 12, 8, 1 << 20
     return (12, 8, 8, 1 << 20) if target.cpu.startswith("znver") else (4, 3, 3, 1 << 20)
 
 
@@ -99,8 +99,12 @@ class CpuDevice(Device):
         size = length * np.dtype(dtype).itemsize
         if size < SMALLEST:
             return super().empty(length, dtype)
-        block = self._memory.take(size)
-        return self._memory.lend(super().empty(size, np.uint8) if block is None else block).view(dtype)
+
+        def check() -> None:
+            if size > 2**26:  # smaller ones are not worth asking the system about
+                self.require(size, "a field")
+
+        return self._memory.lend(size, check).view(dtype)
 
     def layout(self, element: Element, kind: Type, columns: int, tile: int) -> tuple[Layout, int]:
         """[tile of sites, column, component, site]: a component of a tile is one vector."""
