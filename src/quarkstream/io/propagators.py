@@ -124,7 +124,7 @@ def load_propagator(path: str | os.PathLike[str], name: str | None = None, devic
         lattice.device.require(2 * dataset.dtype.itemsize * lattice.local_volume, f"a propagator on {lattice}")
         S = Propagator.empty(lattice, precision=F32 if dataset.dtype.itemsize == 144 * 8 else F64)
         total = Scalars(lattice.device, S.columns)
-        _unpack(S, *S._external(_read(dataset, path, lattice, S.dtype), None, None), total, precision=F64)
+        _unpack(S, *S.external(_read(dataset, path, lattice, S.dtype)), total, precision=F64)
         if not np.isfinite(total.get()).all():
             raise InputError("the propagator holds NaN or infinite numbers")
     return S

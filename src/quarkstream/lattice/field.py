@@ -129,13 +129,14 @@ class Field(Buffer):
 
     def read_from(self, array: Any, layout: Layout | None = None, index: Buffer | None = None) -> None:
         """Fill the field from a contiguous device array, in which `layout` places the site numbered `index[x]`."""
-        _gather(self, *self._external(array, layout, index))
+        _gather(self, *self.external(array, layout, index))
 
     def write_to(self, array: Any, layout: Layout | None = None, index: Buffer | None = None) -> None:
         """The inverse of `read_from`."""
-        _scatter(self, *self._external(array, layout, index))
+        _scatter(self, *self.external(array, layout, index))
 
-    def _external(self, array: Any, layout: Layout | None, index: Buffer | None) -> tuple[Buffer, Buffer]:
+    def external(self, array: Any, layout: Layout | None = None, index: Buffer | None = None) -> tuple[Buffer, Buffer]:
+        """The array of `read_from` and its index, as a kernel takes them."""
         layout = layout or self._array_format()[1]
         wrapped = Buffer.wrap(self.lattice.sites, self.element, array, self.columns, layout)
         return wrapped, index or self.lattice.natural_index
