@@ -147,7 +147,8 @@ class _Printer:
         builder, first = self.builder, column if node.op == "column" else site
         if node.op == "neighbour":
             pointer = builder.offset("i32", f"%table{self.kernel.trace.displacements.index(node.attr)}", site)
-            builder.prefetch(pointer, _TABLE_AHEAD)
+            if self.registers <= 16:  # it gains with AVX2, and loses with AVX-512
+                builder.prefetch(pointer, _TABLE_AHEAD)
             first = builder.value(f"zext i32 {builder.value(f'load i32, ptr {pointer}')} to i64")
         self.memory.addresses.first_lane[node] = first
         vector = builder.splat("i32", builder.value(f"trunc i64 {first} to i32"), self.width)

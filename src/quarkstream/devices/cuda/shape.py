@@ -35,7 +35,7 @@ def launch_shape(trace: Trace) -> Shape:
     threads = 256 if trace.sums and (groups > 1 or not trace.displacements) else 128
     shape = Shape(pair, groups, 1 << max((threads // groups).bit_length() - 1, 0), 1)
     gathers = any(access.site.op not in ("site", "neighbour", "const") for access in trace.loads)
-    is_stencil = trace.displacements and (groups > 1 or trace.flops > 4 * trace.bytes)
+    is_stencil = trace.displacements and (groups > 1 or trace.flops > 3.5 * trace.bytes)
     if not is_stencil and not (gathers and trace.flops > 5 * trace.bytes):
         return shape  # such kernels stream from memory, and use spare registers to keep more loads in flight
     live = trace.peak_live(lambda n: max(n.type.bytes // 4, 1) * (pair if n.by_column and n.type is not F16 else 1))
