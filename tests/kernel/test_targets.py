@@ -16,6 +16,7 @@ from quarkstream.devices.cpu import jit
 from quarkstream.devices.cpu.device import CpuDevice
 from quarkstream.devices.cuda import blocks
 from quarkstream.dirac.schur import SchurOperator
+from quarkstream.kernel.algebra import where
 from quarkstream.kernel.storage import SPINOR
 from quarkstream.lattice import blas
 from quarkstream.solvers.method import store_with_norm
@@ -121,6 +122,20 @@ def test_cuda_compiles_from_pascal_to_hopper():
     assert not total.get().any()
     device.compile(blocks.print_pack(False))
     device.compile(blocks.print_product(blocks.plan_product(8, 48, 48, 12), qs.F32, qs.F32, True))
+
+
+def least_with_zero(x, out, values):
+    whole = values[x].to(qs.U32)
+    out[x] = where(whole < 0, whole, 0).to(qs.F32) + values[x]
+
+
+@pytest.mark.parametrize("count", [1, 16])
+def test_a_truncated_number_can_be_compared_with_zero(count):
+    """LLVM aborted on this."""
+    sites, values = Sites(qs.get_device("cpu"), count), np.arange(count, dtype=np.float32) + 0.5
+    out = np.zeros_like(values)
+    qs.Kernel(least_with_zero)(*(Buffer.wrap(sites, qs.Element((), False), array) for array in (out, values)))
+    assert np.array_equal(out, values)
 
 
 def number_sites(x, out):

@@ -32,7 +32,9 @@ class ArithmeticPrinter:
             op = "fpext" if target.bytes > source.bytes else "fptrunc"
         else:
             op = "fptoui" if source.is_float else "uitofp" if target.is_float else "zext"
-        return self.builder.value(f"{op} {self.vector(source)} {value} to {self.vector(target)}")
+        result = self.builder.value(f"{op} {self.vector(source)} {value} to {self.vector(target)}")
+        # LLVM would turn the least of this and 0 into a conversion to no bits, and abort.
+        return self.builder.value(f"freeze {self.vector(target)} {result}") if op == "fptoui" else result
 
     def cast(self, node: Node, target: Type) -> str:
         return self.convert(self.names[node], node.type, target)
