@@ -44,15 +44,11 @@ class GpuStandIn(Device):
     def free_bytes(self):
         return 2**33
 
-    def pack_blocks(self, matrices, conjugate):
-        self.compile(blocks.print_pack(matrices.itemsize == 4))
+    def pack_blocks(self, matrices, conjugate, rough):
+        self.compile(blocks.print_pack(matrices.itemsize == 4, rough))
         if matrices.itemsize == 4:
             matrices = matrices.copy().view(np.float16).astype(np.float32).view(np.complex64)
-        return rounded(matrices.conj() if conjugate else matrices)
-
-    def pack_rough_blocks(self, matrices, conjugate):
-        self.compile(blocks.print_pack(matrices.itemsize == 4, rough=True))
-        return rounded_roughly(self.pack_blocks(matrices, conjugate))
+        return (rounded_roughly if rough else rounded)(matrices.conj() if conjugate else matrices)
 
     def bind_block_product(self, matrices, out, x, addend):
         self.compile(blocks.product_for(matrices, out, x, addend)[1])

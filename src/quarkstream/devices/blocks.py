@@ -61,7 +61,7 @@ class BlockMatrices:
             raise ValueError(f"blocks must be as `Rows.matrix` gives them, and a multiple of {WIDTH_MULTIPLE} wide")
         index = _in_order(device, self.blocks) if index is None else index
         self.index = device.xp.ascontiguousarray(index.reshape(self.blocks, self.terms), "uint32")
-        self.packed = (device.pack_rough_blocks if rough else device.pack_blocks)(matrices, conjugate)
+        self.packed = device.pack_blocks(matrices, conjugate, rough)
 
     def multiply(self, out: Buffer, x: Buffer, addend: Buffer | None = None) -> None:
         """out[block] = addend[block] + the sum over terms of matrix times x[index[block, term]]."""

@@ -70,13 +70,12 @@ class Device(ABC):
     @abstractmethod
     def free_bytes(self) -> int: ...
 
-    def pack_blocks(self, matrices: Any, conjugate: bool) -> Any:
-        """Strided matrices [block, term, row, width], in the form that `bind_block_product` reads."""
-        raise DeviceError(f"{self.name} has no block product, so it cannot run multigrid")
+    def pack_blocks(self, matrices: Any, conjugate: bool, rough: bool) -> Any:
+        """Strided matrices [block, term, row, width], in the form that `bind_block_product` reads.
 
-    def pack_rough_blocks(self, matrices: Any, conjugate: bool) -> Any:
-        """The same for entries below 15, which may be off by 6% where that makes the product faster."""
-        return self.pack_blocks(matrices, conjugate)
+        `rough` ones have entries below 15, which may be off by 6% where that makes the product faster.
+        """
+        raise DeviceError(f"{self.name} has no block product, so it cannot run multigrid")
 
     def bind_block_product(self, matrices: BlockMatrices, out: Buffer, x: Buffer, addend: Buffer | None) -> Step:
         raise NotImplementedError
@@ -99,10 +98,13 @@ class Device(ABC):
     def empty(self, length: int, dtype: Any) -> Any:
         """A flat array that starts on a cache line."""
         size = length * np.dtype(dtype).itemsize
-        if size > 2**26:
-            self.require(size, "a field")
+        self._check_room(size)
         raw = np.empty(size + 64, np.uint8)
         return raw[-raw.ctypes.data % 64 :][:size].view(dtype)
+
+    def _check_room(self, size: int) -> None:
+        if size > 2**26:  # smaller arrays are not worth asking the system about
+            self.require(size, "a field")
 
     def pointer(self, array: Any) -> int:
         return int(array.ctypes.data)

@@ -14,7 +14,7 @@ from quarkstream.kernel.ir import F64, Type, widest
 from quarkstream.kernel.trace import Trace
 from quarkstream.kernel.tracer import Group, Number, Signature, Slot
 
-_slot = cache(Slot)
+_slot = cache(Slot)  # every launch would make these anew
 
 
 def launch_trace(traced: Trace, buffers: list[Buffer], numbers: list[float], over: Sites | None = None) -> None:

@@ -9,6 +9,7 @@ from quarkstream.devices import Kernel
 from quarkstream.gauge.directions import ALL_DIRECTIONS
 from quarkstream.gauge.links import Links, join
 from quarkstream.gauge.su3 import exponential, orthonormal, squarings_for
+from quarkstream.kernel.algebra import real_parts
 from quarkstream.kernel.ir import F64, Type
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import GaugeField, Lattice
@@ -36,7 +37,7 @@ def _gaussian(x: Site, out: Any, global_index: Any, key: Key, column: Any, sigma
     numbers = RandomNumbers(x, key, global_index[x], column)
     *above, diagonal = (numbers.gaussian() for _ in range(4))
     c3, c8 = diagonal.real, diagonal.imag / np.sqrt(3)
-    generator = np.array([*(part for entry in above for part in (entry.real, entry.imag)), c8 + c3, c8 - c3])
+    generator = np.array([*real_parts(above), c8 + c3, c8 - c3])
     out[x] = orthonormal(exponential(generator * sigma, squarings))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from quarkstream.kernel.algebra import dagger, inner, norm2, third_row, where
+from quarkstream.kernel.algebra import dagger, inner, norm2, real_parts, third_row, where
 from quarkstream.kernel.numbers import Complex
 from quarkstream.kernel.storage import Element
 
@@ -39,8 +39,7 @@ def to_algebra(matrix: Any) -> Any:
     """The eight numbers of the traceless anti-Hermitian part."""
     above = [(matrix[i, j] - matrix[j, i].conjugate()) * 0.5 for i, j in SUBGROUPS]
     mean = sum(matrix[i, i].imag for i in range(3)) * (1 / 3)
-    parts = [part for entry in above for part in (entry.real, entry.imag)]
-    return np.array([*parts, matrix[0, 0].imag - mean, matrix[1, 1].imag - mean])
+    return np.array([*real_parts(above), matrix[0, 0].imag - mean, matrix[1, 1].imag - mean])
 
 
 def from_algebra(numbers: Any) -> Any:
@@ -60,8 +59,7 @@ def conjugated(numbers: Any, V: Any) -> Any:
     N = np.triu(X, 1)[:2] + np.eye(2, 3) * (np.diag(X) - shift) * 0.5
     half = V[:, :2] @ (N @ dagger(V))
     above = [half[i, j] - half[j, i].conjugate() for i, j in SUBGROUPS]
-    parts = [part for entry in above for part in (entry.real, entry.imag)]
-    return np.array([*parts, *(2 * half[i, i].imag + shift.imag for i in range(2))])
+    return np.array([*real_parts(above), *(2 * half[i, i].imag + shift.imag for i in range(2))])
 
 
 def squarings_for(bound: float) -> int:

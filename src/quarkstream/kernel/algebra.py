@@ -46,6 +46,11 @@ def imag(tensor: Any) -> Any:
     return each(lambda z: z.imag, tensor)
 
 
+def real_parts(tensor: Any) -> list[Any]:
+    """The real and the imaginary part of each entry in turn."""
+    return [part for entry in np.ravel(tensor) for part in (entry.real, entry.imag)]
+
+
 def _each_part(function: Callable[[Real], Real], tensor: Any) -> Any:
     def convert(z: Any) -> Any:
         if isinstance(z, Complex):

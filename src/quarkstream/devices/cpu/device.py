@@ -99,12 +99,7 @@ class CpuDevice(Device):
         size = length * np.dtype(dtype).itemsize
         if size < SMALLEST:
             return super().empty(length, dtype)
-
-        def check() -> None:
-            if size > 2**26:  # smaller ones are not worth asking the system about
-                self.require(size, "a field")
-
-        return self._memory.lend(size, check).view(dtype)
+        return self._memory.lend(size, self._check_room).view(dtype)
 
     def layout(self, element: Element, kind: Type, columns: int, tile: int) -> tuple[Layout, int]:
         """[tile of sites, column, component, site]: a component of a tile is one vector."""
@@ -146,7 +141,7 @@ class CpuDevice(Device):
             launches.append(Launch(self._native(print_totals), words, 1, None))
         return Launches(self._team, launches)
 
-    def pack_blocks(self, matrices: np.ndarray, conjugate: bool) -> np.ndarray:
+    def pack_blocks(self, matrices: np.ndarray, conjugate: bool, rough: bool) -> np.ndarray:
         blocks, terms, rows, width = matrices.shape
         packed = self.empty(blocks * -(-rows // self.lanes) * terms * width * 2 * self.lanes, self.fastest.dtype)
         chunk = max(_CHUNK_WORK // (40 * terms * rows * width), 1)

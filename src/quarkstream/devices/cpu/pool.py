@@ -57,11 +57,11 @@ class Pool:
         self._lock = threading.Lock()
         weakref.finalize(self, _unmap, chain(self._returned, self._spare)).atexit = False
 
-    def lend(self, size: int, check: Callable[[], None]) -> np.ndarray:
+    def lend(self, size: int, check: Callable[[int], None]) -> np.ndarray:
         """`size` bytes, which come back when nothing refers to them. `check` is called before new memory is taken."""
         pages = size + -size % mmap.PAGESIZE
         if not (block := self._take(pages)):
-            check()
+            check(size)
             block = _map(pages)
         loan = _Loan(block.start, size)
         weakref.finalize(loan, self._keep, block).atexit = False

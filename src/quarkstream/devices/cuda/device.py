@@ -149,10 +149,7 @@ class CudaDevice(Device):
         finish = self.launcher(module, "finish", totals, FINISH_THREADS, np.uint32(grid), partials, *arrays, alive=())
         return super().fuse([run, finish])
 
-    def pack_rough_blocks(self, matrices: Any, conjugate: bool) -> Any:
-        return self.pack_blocks(matrices, conjugate, rough=True)
-
-    def pack_blocks(self, matrices: Any, conjugate: bool, rough: bool = False) -> Any:
+    def pack_blocks(self, matrices: Any, conjugate: bool, rough: bool) -> Any:
         fragments = blocks.fragments(*matrices.shape)
         packed = self.empty(8 * fragments, np.uint8 if rough else np.uint16)
         sizes = (fragments, *matrices.shape[1:], *(stride // matrices.itemsize for stride in matrices.strides))
