@@ -32,8 +32,9 @@ def test_coarse_products_and_their_inverse(device, grid, coarse):
         errors = [error(lattice.device.to_host(out.matrix(half, ROWS)), own(hop(v))[:half])]
         level.schur_inverse(hops).multiply(out, Rows.of(lattice.device, asarray(own(v - hop(hop(v)))[half:])))
         errors.append(error(lattice.device.to_host(out.matrix(half, ROWS)), own(v)[half:]))
-        behind = lattice.device.to_host(level.at_neighbours(asarray(own(v)), DIRECTIONS.index((3, -1))))
-        assert np.array_equal(behind, own(oracle.shift(v, 3, -1)))
+        ahead = level.ahead(asarray(own(v)))
+        assert np.array_equal(lattice.device.to_host(ahead)[:, 3], own(oracle.shift(v, 3, 1)))
+        assert (lattice.device.to_host(level.behind(ahead)) == own(v)[:, None]).all()
         return max(errors)
 
     assert max(on_ranks(grid, work)) < {qs.F32: 1e-6, qs.F16: 2e-3}[qs.get_device(device).fastest]

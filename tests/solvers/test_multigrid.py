@@ -7,8 +7,10 @@ import pytest
 from oracle import error
 
 import quarkstream as qs
+from quarkstream.devices.blocks import Rows
 from quarkstream.devices.cpu.device import CpuDevice
 from quarkstream.solvers import choice
+from quarkstream.solvers.multigrid.dense import orthonormalise
 from quarkstream.solvers.multigrid.plan import plan_levels, setup_bytes
 
 DIMS = (8, 4, 4, 8)
@@ -53,6 +55,27 @@ def test_one_setup_serves_masses_twists_and_the_adjoint(device, links):
 def test_three_and_four_levels(device, links, blocks):
     D = operator(links, device)
     solve_and_check(D, qs.Multigrid(D, blocks=blocks, vectors=8, setup_iterations=32), 25)
+
+
+@pytest.mark.parametrize(("difference", "passes"), [(1e-2, 2), (0, 3)])
+def test_nearly_or_wholly_parallel_vectors_become_orthonormal(device, difference, passes):
+    device, blocks = qs.get_device(device), 6
+    given = oracle.normal((blocks, 384, 1)) + difference * oracle.normal((blocks, 384, 24), 1)
+    given = (given * np.exp(1j * np.arange(24))).astype(np.complex64)
+    vectors = Rows.of(device, device.asarray(given.copy()))
+    orthonormalise(vectors, blocks, passes)
+    basis = device.to_host(vectors.matrix(blocks, -1))
+    overlaps = np.linalg.eigvalsh(basis.conj().swapaxes(1, 2) @ basis)
+    assert abs(overlaps - 1).max() < 1e-2
+    assert error(basis @ (basis.conj().swapaxes(1, 2) @ given), given) < 1e-2
+
+
+@pytest.mark.parametrize("blocks", [None, [(2, 2, 2, 2), (2, 1, 1, 2)]])
+def test_a_link_that_is_not_a_number_stops_the_set_up(device, links, blocks):
+    D = operator(links, device)
+    D.links(D.lattice.device.fastest, 8).matrices.data[:8] = np.nan
+    with pytest.raises(qs.ConvergenceError, match="vanish or overflow"):
+        qs.Multigrid(D, blocks=blocks, vectors=8)
 
 
 def test_coarsest_level_too_large_to_invert(device, links, monkeypatch):

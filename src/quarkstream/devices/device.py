@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -125,6 +126,13 @@ class Device(ABC):
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait until all launches have finished."""
+
+    @contextmanager
+    def stopwatch(self) -> Iterator[Callable[[], float]]:
+        """It does not wait for the block's launches. The function that it gives does, and returns their seconds."""
+        start = time.perf_counter()
+        yield lambda: end - start
+        end = time.perf_counter()
 
     def require(self, size: float, purpose: str) -> None:
         """Refuse work that needs `size` more bytes than are free."""

@@ -35,7 +35,8 @@ def polynomial_roots(D: WilsonClover, degree: int) -> list[complex]:
         fill_with_signs(start, seed=2)
         return arnoldi(M, start, steps)
 
-    return gmres_roots(D.own.get(("hessenberg", steps, D.is_adjoint), fit), degree)
+    hessenberg = D.own.get(("hessenberg", steps, D.is_adjoint), fit)
+    return D.own.get(("roots", degree, D.is_adjoint), lambda: gmres_roots(hessenberg, degree))  # type: ignore[no-any-return]
 
 
 def _polynomial_bicgstab(precision: Type, D: WilsonClover, columns: int) -> Method:

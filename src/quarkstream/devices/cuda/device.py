@@ -108,6 +108,17 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         self.xp.cuda.get_current_stream().synchronize()
 
+    @contextmanager
+    def stopwatch(self) -> Iterator[Callable[[], float]]:
+        start, end = self.xp.cuda.get_current_stream().record(cupy.cuda.Event()), cupy.cuda.Event()
+
+        def seconds() -> float:
+            end.synchronize()
+            return float(cupy.cuda.get_elapsed_time(start, end)) / 1e3
+
+        yield seconds
+        end.record()
+
     def layout(self, element: Element, kind: Type, columns: int, tile: int) -> tuple[Layout, int]:
         return gpu_layout(element, kind, columns, tile)
 

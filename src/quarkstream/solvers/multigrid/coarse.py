@@ -1,6 +1,5 @@
 """Operators on coarse levels."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,22 +11,20 @@ from quarkstream.kernel.ir import F16, F32, Type
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import EVEN, ODD
 from quarkstream.solvers.multigrid.dense import daggered
-from quarkstream.solvers.multigrid.grid import DIRECTIONS, Grid
+from quarkstream.solvers.multigrid.grid import Grid
 
 
 class CoarseMatrices(NamedTuple):
-    """A gamma5-Hermitian operator A - Y, where A acts within a site and Y hops. Arrays are [site, row, row]."""
+    """A gamma5-Hermitian operator A - Y, where A acts within a site and Y hops."""
 
     grid: Grid
-    site: Any
-    forward: Sequence[Any]  # for each mu
+    site: Any  # [site, row, row]
+    forward: Any  # [site, mu, row, row]
 
-    def hop(self, direction: int) -> Any:
-        """The matrices for DIRECTIONS[direction]. The backward ones follow from gamma5-hermiticity."""
-        mu, sign = DIRECTIONS[direction]
-        if sign > 0:
-            return self.forward[mu]
-        return self.grid.flip(daggered(self.grid.at_neighbours(self.forward[mu], direction)))
+    def hops(self) -> Any:
+        """The matrices for all DIRECTIONS. The backward ones follow from gamma5-hermiticity."""
+        backward = self.grid.flip(daggered(self.grid.behind(self.forward)))
+        return self.grid.device.xp.concatenate([self.forward, backward], 1)
 
 
 class CoarseOperator:
@@ -44,14 +41,12 @@ class CoarseOperator:
             shift = mass_shift + 1j * (-twisted_mass if adjoint else twisted_mass) * grid.gamma5
             site = site + device.asarray(np.diag(shift).astype(np.complex64))
         inverse = xp.linalg.inv(site)
-        hops = xp.empty((len(DIRECTIONS), *site.shape), "complex64")
-        for direction, hop in enumerate(hops):
-            xp.matmul(inverse, oriented(matrices.hop(direction)), out=hop)
+        hops = inverse[:, None] @ oriented(matrices.hops())
         self.odd_site_term = site[grid.half :]
         self.site_inverse = BlockMatrices(device, inverse[:, None])
         # An iteration does not notice errors of a few percent in its hops, which are most of its memory traffic.
-        self.hop_to = [grid.stencil(hops.swapaxes(0, 1), parity, rough=not invert) for parity in (EVEN, ODD)]
-        self.schur_inverse = grid.schur_inverse(hops.swapaxes(0, 1)) if invert else None
+        self.hop_to = [grid.stencil(hops, parity, rough=not invert) for parity in (EVEN, ODD)]
+        self.schur_inverse = grid.schur_inverse(hops) if invert else None
 
 
 @Kernel

@@ -7,24 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from quarkstream.devices import Device
+from quarkstream.devices import Buffer, Device, Kernel, Sites
 from quarkstream.devices.blocks import BlockMatrices, Rows
-from quarkstream.errors import ConvergenceError
+from quarkstream.kernel.algebra import where
+from quarkstream.kernel.storage import Element, Layout
+from quarkstream.kernel.tracer import Site
 from quarkstream.solvers.rehearsal import is_rehearsing
 
 
 def gathered(values: Any, index: Any) -> Any:
-    """values[index], for a flat index."""
-    return values.reshape(len(values), -1).take(index, axis=0).reshape(len(index), *values.shape[1:])
+    """values[index]."""
+    return values.reshape(len(values), -1).take(index.ravel(), axis=0).reshape(*index.shape, *values.shape[1:])
 
 
 def daggered(matrices: Any) -> Any:
-    return matrices.conj().swapaxes(1, 2).copy()
-
-
-def mask(device: Device, kept: np.ndarray) -> Any:
-    """A factor that zeroes the matrices that are not kept."""
-    return device.asarray(kept.astype(np.complex64)[:, None, None])
+    return matrices.conj().swapaxes(-1, -2).copy()
 
 
 def adjoint_blocks(device: Device, matrices: Any, rough: bool = False) -> BlockMatrices:
@@ -32,28 +29,41 @@ def adjoint_blocks(device: Device, matrices: Any, rough: bool = False) -> BlockM
     return BlockMatrices(device, matrices.transpose(0, 2, 1)[:, None], conjugate=True, rough=rough)
 
 
-def orthonormalise(vectors: Rows, blocks: int) -> None:
-    """Orthonormalise the columns within each of so many blocks of rows, in place, by repeated Cholesky QR.
+@Kernel
+def _shifted_conjugate(x: Site, out: Any, overlaps: Any, transposed: Any, diagonal: Any, share: Any) -> None:
+    # The shift keeps nearly dependent vectors, as a smooth field gives, from breaking the factorisation, and its floor
+    # keeps the factor within 16 bits.
+    shift = share * sum(diagonal[x]).real + 1e-8
+    hermitian = (np.conj(overlaps[x]) + transposed[x]) * 0.5  # in spite of the rounding
+    out[x] = hermitian + [where(x.column == row, shift, 0) for row in range(len(hermitian))]
 
-    The products round their operands to 16 bits, which hardly changes the span. A last pass, on vectors that are
-    nearly orthonormal already, removes what that does to their angles.
+
+def _normalising_factors(device: Device, overlaps: Any, share: float) -> Any:
+    """For an array [block, row, column]: the inverse of R, where R† R is the overlaps plus a share of their trace."""
+    (blocks, size, _), xp = overlaps.shape, device.xp
+    sites, column, conjugates = Sites(device, blocks), Element((size,)), xp.empty_like(overlaps)
+    if is_rehearsing():  # the kernel will not run
+        conjugates[...] = device.asarray(np.eye(size, dtype=np.complex64))
+
+    def view(matrices: Any, stride: int, column_stride: int) -> Buffer:
+        layout = Layout.strided(column, (stride,), size * size, column_stride)
+        return Buffer.wrap(sites, column, matrices, size if column_stride else 1, layout)
+
+    views = view(overlaps, size, 1), view(overlaps, 1, size), view(overlaps, size + 1, 0)
+    _shifted_conjugate(view(conjugates, size, 1), *views, share)
+    return xp.linalg.inv(xp.linalg.cholesky(conjugates).swapaxes(1, 2))
+
+
+def orthonormalise(vectors: Rows, blocks: int, passes: int) -> None:
+    """Orthonormalise the columns within each of so many blocks of rows, in place, without waiting for the device.
+
+    The products of a Cholesky QR round their operands to 16 bits. That hardly changes the span, and makes even
+    parallel vectors independent. Later passes remove what it does to their angles: one is enough for vectors that
+    differ by a percent.
     """
     device, columns = vectors.device, vectors.columns
-    matrices, products = vectors.matrix(blocks, -1), Rows.zeros(device, blocks * columns, columns)
-    for _ in range(6):
-        adjoint_blocks(device, matrices).multiply(products, vectors)
-        overlaps = products.matrix(blocks, columns)
-        overlaps = overlaps + daggered(overlaps)  # twice the overlaps, and Hermitian in spite of the rounding
-        diagonal = overlaps.reshape(blocks, -1)[:, :: columns + 1]
-        lengths2 = device.to_host(diagonal.copy()) + 2 * is_rehearsing()
-        trace = lengths2.real.sum(1, keepdims=True)
-        if not (np.isfinite(trace) & (trace > 0)).all():
-            raise ConvergenceError("the near-null vectors vanish or overflow on a block")
-        # The shift keeps nearly dependent vectors, as a smooth field gives, from breaking the factorisation, and its
-        # floor keeps the factor within 16 bits.
-        diagonal[...] = device.asarray(lengths2 + 1e-5 * trace + 2e-8)
-        factor = device.xp.linalg.inv(daggered(device.xp.linalg.cholesky(overlaps))) * np.complex64(2**0.5)
-        BlockMatrices(device, matrices[:, None]).multiply(vectors, Rows.of(device, factor))
-        if abs(lengths2.real - 2).max() < 1:
-            return
-    raise ConvergenceError("the near-null vectors are linearly dependent on a block")
+    matrices, overlaps = vectors.matrix(blocks, -1), Rows.zeros(device, blocks * columns, columns)
+    for share in [1e-5] + [1e-6] * (passes - 1):
+        adjoint_blocks(device, matrices).multiply(overlaps, vectors)
+        factors = _normalising_factors(device, overlaps.matrix(blocks, columns), share)
+        BlockMatrices(device, matrices[:, None]).multiply(vectors, Rows.of(device, factors))

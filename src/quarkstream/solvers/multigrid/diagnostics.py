@@ -1,6 +1,5 @@
 """Where a multigrid cycle spends its time, and whether its coarse space is of any use."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -27,12 +26,10 @@ class Diagnosis:
 def _seconds(device: Device, work: Callable[[], object], repeats: int = 4) -> float:
     work()
     work()
-    device.synchronize()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        work()
-    device.synchronize()
-    return (time.perf_counter() - start) / repeats
+    with device.stopwatch() as seconds:
+        for _ in range(repeats):
+            work()
+    return seconds() / repeats
 
 
 def _contraction(D: WilsonClover, cycle: Cycle, correction: Field, residual: Field) -> float:
@@ -58,4 +55,4 @@ def diagnose(D: WilsonClover, cycle: Cycle, setup_seconds: dict[str, float], res
     while solver:
         stages[f"level {len(stages) - 2}: solve"], solver = solver.solve, solver.next
     seconds = {name: _seconds(D.lattice.device, work) for name, work in stages.items()}
-    return Diagnosis(dict(setup_seconds), seconds, list(residuals), contraction)
+    return Diagnosis(setup_seconds, seconds, residuals, contraction)

@@ -125,7 +125,7 @@ class FineBasis:
         self.basis, self.grid, self.device = basis, grid, basis.device
         self.blocks = blocks = grid.derived("blocks", lambda: _Blocks(grid))
         blocked = blocks.all.blocked(basis)
-        orthonormalise(blocked, blocks.all.blocks)
+        orthonormalise(blocked, blocks.all.blocks, passes=2)
         blocks.all.empty_into(basis, blocked)
 
     def galerkin(self, D: WilsonClover) -> CoarseMatrices:
@@ -136,7 +136,7 @@ class FineBasis:
         constant, variable = np.eye(2, dtype=int).tolist(), np.eye(2).tolist()
         site = self._project(blocks.all, _within_block, constant, links, site_term, blocks.inside)
         faces = [self._project(face, _across_face, variable, links, mu) for mu, face in enumerate(blocks.faces)]
-        return CoarseMatrices(self.grid, site, faces)
+        return CoarseMatrices(self.grid, site, self.device.xp.stack(faces, 1))
 
     def _project(self, blocking: Blocking, part: Kernel, chiralities: Any, *arguments: Any) -> Any:
         """P† part P as an array [coarse site, row, row], where `part` is zero outside the sites of `blocking`."""

@@ -15,6 +15,7 @@ from quarkstream.solvers.multigrid.dense import gathered
 from quarkstream.solvers.multigrid.ghosts import Ghosts, SplitProduct
 
 DIRECTIONS = [(mu, sign) for sign in (1, -1) for mu in range(4)]
+_AXES = np.arange(4, dtype=np.uint32)
 Table = TypeVar("Table")
 
 
@@ -88,12 +89,19 @@ class Grid:
         received = {peer: sum(len(face.sites) for face in faces) for peer, faces in incoming.items()}
         return Ghosts(self.lattice, size, sent, received), self.device.asarray(table.astype(np.uint32, order="C"))
 
-    def at_neighbours(self, values: Any, direction: int) -> Any:
-        """A device array [site, ...], read at each site's neighbour in DIRECTIONS[direction]."""
-        ghosts, table = self._reach(range(direction, direction + 1), None)
-        return gathered(
-            ghosts.extended(values) if DIRECTIONS[direction][0] in self.split.cut else values, table.ravel()
-        )
+    def ahead(self, values: Any) -> Any:
+        """A device array [site, ...], read one step forward in each direction: [site, mu, ...]."""
+        ghosts, table = self._reach(range(4), None)
+        return gathered(self._with_ghosts(values, ghosts), table)
+
+    def behind(self, values: Any) -> Any:
+        """A device array [site, mu, ...], each of whose entries is read one step back along its mu."""
+        ghosts, table = self._reach(range(4, 8), None)
+        index = self.derived("behind", lambda: self.device.asarray(4 * self.device.to_host(table) + _AXES))
+        return gathered(self._with_ghosts(values, ghosts).reshape(-1, *values.shape[2:]), index)
+
+    def _with_ghosts(self, values: Any, ghosts: Ghosts) -> Any:
+        return ghosts.extended(values) if self.split.cut else values
 
     def stencil(self, matrices: Any, parity: int, rough: bool = False) -> BlockMatrices | SplitProduct:
         """The product with matrices [site, direction, row, row] that takes a vector of the other parity to `parity`."""

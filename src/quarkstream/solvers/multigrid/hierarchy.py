@@ -2,17 +2,20 @@
 
 import os
 import threading
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from functools import cache, partial
+from itertools import starmap
 from typing import Any
+
+import numpy as np
 
 from quarkstream import progress
 from quarkstream.arguments import real_number, require_type
 from quarkstream.devices import Scalars
 from quarkstream.dirac.wilson import WilsonClover
-from quarkstream.errors import InputError
+from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.solvers.arnoldi import gmres_roots
 from quarkstream.solvers.fgmres import FlexibleGmres
 from quarkstream.solvers.krylov import polynomial_roots
@@ -43,6 +46,7 @@ from quarkstream.solvers.multigrid.vectors import (
 from quarkstream.solvers.rehearsal import rehearse
 
 _MASSES_KEPT = 8
+_NO_VECTORS = "the near-null vectors vanish or overflow"
 
 
 class Multigrid:
@@ -84,7 +88,13 @@ class Multigrid:
             blank._build(stand_in, 0, bases)
 
         rehearse(D, ("set-up", *plan), build_nothing)
-        self._build(D, tolerance, bases)
+        try:
+            self._build(D, tolerance, bases)
+        except np.linalg.LinAlgError as error:
+            raise ConvergenceError(_NO_VECTORS) from error
+        self.device.synchronize()
+        if not all(0 < residual < np.inf for residual in self.vector_residuals):
+            raise ConvergenceError(_NO_VECTORS)
         progress.report("multigrid set-up", 1)
 
     @classmethod
@@ -114,14 +124,13 @@ class Multigrid:
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
-        progress.report("multigrid set-up", len(self.seconds) / (3 * len(self.plan) + 1))
-        start = time.perf_counter()
-        yield
-        self.device.synchronize()
-        self.seconds[stage] = time.perf_counter() - start
+        progress.report("multigrid set-up", len(self._seconds) / (3 * len(self.plan) + 1))
+        with self.device.stopwatch() as self._seconds[stage]:
+            yield
 
     def _build(self, D: WilsonClover, tolerance: float, bases: Sequence[Any]) -> None:
-        self.seconds: dict[str, float] = {}  # by stage of the set-up
+        """A GPU is waited for only to fit polynomials. Python prepares the small launches while the large ones run."""
+        self._seconds: dict[str, Callable[[], float]] = {}  # by stage of the set-up
         self._residuals2: list[Scalars] = []
         grids = [Grid.of(self.lattice, step.dims, 2 * step.vectors) for step in self.plan]
 
@@ -137,19 +146,20 @@ class Multigrid:
             self.fine = FineTransfer(fine)
         del fine
         self.transfers: list[CoarseTransfer] = []
-        levels = []
+        fitted = []
         for level, (step, grid) in enumerate(zip(self.plan[1:], grids[1:]), 1):
             with self._timed(f"level {level}: vectors"):
                 operator = self._operator(D, level)
-                hessenberg = coarse_hessenberg(operator, max(step.smoothing, FILTER_DEGREE))
+                hessenberg = cache(partial(coarse_hessenberg, operator, max(step.smoothing, FILTER_DEGREE)))
                 basis = bases[level] if bases else noted(*coarse_vectors(operator, hessenberg, step, tolerance))
+                fitted.append((level, operator, hessenberg()))
             with self._timed(f"level {level}: transfer"):
                 self.transfers.append(CoarseTransfer(basis, operator.grid, grid))
-                levels.append(self._level(level, operator, hessenberg))
             with self._timed(f"level {level + 1}: operator"):
                 self.matrices.append(self.transfers[-1].galerkin(self.matrices[-1]))
         with self._timed(f"level {len(self.plan)}: inverse"):
-            self._levels = {_mass(D): [*levels, self._coarsest(D)]}
+            coarsest = self._coarsest(D)
+        self._levels = {_mass(D): [*starmap(self._level, fitted), coarsest]}
 
     def _operator(self, D: WilsonClover, level: int, invert: bool = False) -> CoarseOperator:
         shift = D.diagonal - self._diagonal
@@ -209,7 +219,8 @@ class Multigrid:
 
     def diagnose(self, D: WilsonClover, columns: int = 12) -> Diagnosis:
         """Time each stage of a cycle, and measure how much the coarse correction helps."""
-        return diagnose(D, self.cycle(D, columns), self.seconds, self.vector_residuals)
+        stages = {stage: seconds() for stage, seconds in self._seconds.items()}
+        return diagnose(D, self.cycle(D, columns), stages, self.vector_residuals)
 
 
 def _definition(D: WilsonClover) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """Between two coarse levels: transfers, and the Galerkin product."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ import numpy as np
 from quarkstream.devices.blocks import BlockMatrices, Rows
 from quarkstream.solvers.multigrid.aggregates import Aggregates
 from quarkstream.solvers.multigrid.coarse import CoarseMatrices, CoarseOperator
-from quarkstream.solvers.multigrid.dense import daggered, gathered, mask, orthonormalise
+from quarkstream.solvers.multigrid.dense import daggered, gathered, orthonormalise
 from quarkstream.solvers.multigrid.grid import Grid
+
+_ROUTES = 5  # a forward hop leaves its block through one of four faces, or stays within it
 
 
 class _Members:
@@ -18,7 +21,8 @@ class _Members:
         members = np.full(blocks * size, -1)
         members[places] = np.arange(len(places))
         self.index, self.places = (grid.device.asarray(a.astype(np.uint32)) for a in (members.clip(0), places))
-        self._present = mask(grid.device, members >= 0) if len(places) < len(members) else None
+        present = (members >= 0).astype(np.complex64)[:, None, None]
+        self._present = grid.device.asarray(present) if len(places) < len(members) else None
 
     def sorted(self, matrices: Any) -> Any:
         """Empty slots are zero."""
@@ -38,7 +42,11 @@ class _Blocks:
         by_chirality = (2 * owner[:, None] + [0, 1]) * size + slots[:, None]
         self.chiral_halves = _Members(grid, by_chirality.ravel(), 2 * grid.count, size)
         self.odd_owners = grid.device.asarray(owner[finer.half :])
-        self.leaves = [mask(grid.device, finer.by_site(aggregates.leaves(mu, 1))) for mu in range(4)]
+        leaves = np.stack([finer.by_site(aggregates.leaves(mu, 1)) for mu in range(4)], 1)[:, None]
+        routes = np.concatenate([leaves * np.eye(4), ~leaves], 1)  # whether [site, route, mu] is a hop's way
+        self.routes = grid.device.asarray(routes.astype(np.complex64))
+        by_route = (_ROUTES * owner[:, None] + np.arange(_ROUTES)) * size + slots[:, None]
+        self.by_route = _Members(grid, by_route.ravel(), _ROUTES * grid.count, size)
 
 
 class CoarseTransfer:
@@ -49,9 +57,12 @@ class CoarseTransfer:
         self.finer, self.grid, self.device = finer, grid, grid.device
         self._blocks = blocks = grid.derived(("blocks", finer), lambda: _Blocks(finer, grid))
         blocked = blocks.chiral_halves.sorted(basis.reshape(2 * finer.count, finer.rows // 2, -1))
-        orthonormalise(Rows.of(self.device, blocked), 2 * grid.count)
+        orthonormalise(Rows.of(self.device, blocked), 2 * grid.count, passes=3)  # these are nearly dependent
         self.basis = gathered(blocked, blocks.chiral_halves.places).reshape(basis.shape)
-        self.prolongator = BlockMatrices(self.device, self._matrices()[finer.half :, None], blocks.odd_owners)
+
+    @cached_property
+    def prolongator(self) -> BlockMatrices:
+        return BlockMatrices(self.device, self._matrices()[self.finer.half :, None], self._blocks.odd_owners)
 
     def _matrices(self) -> Any:
         """P as an array [finer site, finer row, row]."""
@@ -69,15 +80,10 @@ class CoarseTransfer:
 
     def galerkin(self, finer: CoarseMatrices) -> CoarseMatrices:
         grid, blocks, right = self.grid, self._blocks, self._matrices()
-
-        def stacked(matrices: Any) -> Any:
-            return blocks.all.sorted(matrices).reshape(grid.count, -1, grid.rows)
-
-        left = daggered(stacked(right))
-        site, faces = left @ stacked(finer.site @ right), []
-        for mu in range(4):
-            hopped = finer.hop(mu) @ self.finer.at_neighbours(right, mu)
-            faces.append(left @ stacked(hopped * blocks.leaves[mu]))
-            within = left @ stacked(hopped) - faces[-1]
-            site = site - within - grid.flip(daggered(within))
-        return CoarseMatrices(grid, site, faces)
+        left = daggered(blocks.all.sorted(right).reshape(grid.count, -1, grid.rows))
+        site = left @ blocks.all.sorted(finer.site @ right).reshape(grid.count, -1, grid.rows)
+        hops = (finer.forward @ self.finer.ahead(right)).reshape(self.finer.count, 4, -1)
+        hops = (blocks.routes @ hops).reshape(-1, self.finer.rows, grid.rows)
+        hops = left[:, None] @ blocks.by_route.sorted(hops).reshape(grid.count, _ROUTES, -1, grid.rows)
+        within = hops[:, -1].copy()
+        return CoarseMatrices(grid, site - within - grid.flip(daggered(within)), hops[:, :-1].copy())

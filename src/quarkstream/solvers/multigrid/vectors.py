@@ -1,6 +1,6 @@
 """Near-null vectors: what is left of noise after many products with a polynomial."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import cycle
 from typing import Any
 
@@ -24,6 +24,7 @@ from quarkstream.solvers.multigrid.coarse import CoarseOperator, CoarseSchur
 from quarkstream.solvers.multigrid.plan import Coarsening
 
 FILTER_DEGREE = 16
+_SLOW_BYTES = 2**30
 
 
 def _damp(x: Site, product: Any, v: Any, queue: Any) -> None:
@@ -54,8 +55,8 @@ def filter_low_modes(
 ) -> Scalars:
     """Multiply by the polynomials with these roots in turn, again and again. What survives, M nearly annihilates.
 
-    This ends after about `products`, or once |M v| / |v| is below `tolerance`. It returns |M v|², and without a
-    tolerance does not wait for the device.
+    This ends after about `products`, or once |M v| / |v| is below `tolerance`. It returns |M v|², without
+    waiting for the last product.
     """
     device = M.device
     length2, residual2 = Scalars(device, M.columns), Scalars(device, M.columns)
@@ -70,6 +71,8 @@ def filter_low_modes(
     with device.record() as measure:
         M.apply(vectors, _measure, residual2)
     for roots in cycle(polynomials):
+        if vectors.nbytes > _SLOW_BYTES:
+            device.synchronize()  # Ctrl-C cannot end a wait, so none should last longer than one polynomial
         _enqueue(queue, list(np.resize(1 / np.array(roots), FILTER_DEGREE)))
         for _ in roots:
             next_root()
@@ -129,13 +132,16 @@ def coarse_hessenberg(operator: CoarseOperator, steps: int) -> np.ndarray:
 
 
 def coarse_vectors(
-    operator: CoarseOperator, hessenberg: np.ndarray, step: Coarsening, tolerance: float
+    operator: CoarseOperator, hessenberg: Callable[[], np.ndarray], step: Coarsening, tolerance: float
 ) -> tuple[Any, Scalars]:
     """The vectors on a coarse level as an array [site, row, vector], and their |M v|²."""
     M, grid = CoarseSchur(operator, step.vectors), operator.grid
     basis, even, odd = grid.full_vector(step.vectors)
     _coarse_noise(odd, random_key(2, M.lattice.ranks.rank))
-    roots = gmres_roots(hessenberg, min(FILTER_DEGREE, step.setup_iterations))
-    residual2 = filter_low_modes(M, odd, [roots], step.setup_iterations, tolerance)
+
+    def polynomials() -> Iterator[list[complex]]:  # fitted once the filter is ready, as that waits for the device
+        yield gmres_roots(hessenberg(), min(FILTER_DEGREE, step.setup_iterations))
+
+    residual2 = filter_low_modes(M, odd, polynomials(), step.setup_iterations, tolerance)
     operator.hop_to[EVEN].multiply(even, odd)
     return basis.matrix(grid.count, grid.rows), residual2
