@@ -4,6 +4,7 @@ from functools import partial
 
 from quarkstream.devices.cpu.builder import SCALAR, Builder
 from quarkstream.devices.cpu.chunks import chunk_module
+from quarkstream.devices.cpu.transpose import Transposer, runs
 from quarkstream.kernel.ir import F32, Type
 
 
@@ -82,17 +83,21 @@ def print_block_product(
                     sums[target] = builder.intrinsic(vector, f"fmuladd.v{lanes}f32", *arguments)
 
     def write(sums: list[str], first: str, rows_left: str) -> None:
-        results = builder.stack(vector, len(sums))
-        for index, total in enumerate(sums):
-            builder.do(f"store {vector} {total}, ptr {builder.offset(vector, results, index)}")
-        with builder.loop(0, builder.least(rows_left, lanes)) as lane:
-            at, source = linear((first, 1), (lane, 2 * columns)), builder.offset("float", results, lane)
-            target, addend = builder.offset(SCALAR[out_type], "%out", at), builder.offset("float", "%addend", at)
-            for index in range(len(sums)):
-                number = read(F32, source, index * lanes)
-                number = value(f"fadd float {number}, {read(F32, addend, index)}") if has_addend else number
-                number = number if out_type is F32 else value(f"fptrunc float {number} to half")
-                builder.do(f"store {SCALAR[out_type]} {number}, ptr {builder.offset(SCALAR[out_type], target, index)}")
+        transposer = Transposer(builder, "float", lanes)
+        pieces = {run: transposer.to_pieces(sums[run.start : run.stop]) for run in runs(range(len(sums)), 4)}
+        for lane in range(min(lanes, rows)):
+            is_present = "true" if rows % lanes == 0 else value(f"icmp sgt i64 {rows_left}, {lane}")
+            with builder.when(is_present):
+                for run, by_lane in pieces.items():
+                    put(by_lane[lane], len(run), value(f"add i64 {first}, {2 * columns * lane + run.start}"))
+
+    def put(numbers: str, count: int, at: str) -> None:
+        single, result = f"<{count} x float>", f"<{count} x {SCALAR[out_type]}>"
+        if has_addend:
+            addend = value(f"load {single}, ptr {builder.offset('float', '%addend', at)}, align 4")
+            numbers = value(f"fadd {single} {numbers}, {addend}")
+        numbers = numbers if out_type is F32 else value(f"fptrunc {single} {numbers} to {result}")
+        builder.do(f"store {result} {numbers}, ptr {builder.offset(SCALAR[out_type], '%out', at)}, align 2")
 
     loop = builder.loop
     with loop("%start", "%stop") as block, loop(0, tiles) as tile, loop(0, columns, together) as column:

@@ -9,7 +9,7 @@ from quarkstream.devices.cpu.builder import SCALAR, Builder
 from quarkstream.devices.cpu.chunks import chunk_module
 from quarkstream.devices.cpu.interleaving import interleave
 from quarkstream.devices.cpu.memory import MemoryPrinter
-from quarkstream.devices.cpu.registers import Move, fit_registers, rereadable, store_early
+from quarkstream.devices.cpu.registers import Move, finish_early, fit_registers, rereadable, store_early
 from quarkstream.devices.cpu.stages import stages
 from quarkstream.kernel.ir import F64, U32, Node
 from quarkstream.kernel.trace import Trace
@@ -111,8 +111,8 @@ class _Printer:
         self.memory.locate([node for node in nodes if self.memory.moves_whole_vector(node)])
         upcoming = self.memory.upcoming(column, len(self.kernel.trace.storages)) if column else []
         nodes = [node for node in nodes if node.op not in _INDICES]
-        if self.trace.columns > 1:  # with one column, it costs more in spills than it gains
-            nodes = interleave(nodes, repeatable)
+        if self.trace.columns > 1:  # with one column, they cost more in spills than they gain
+            nodes = finish_early(interleave(nodes, repeatable))
         nodes = store_early(nodes, partial(line_of, self.trace))
         moves = list(fit_registers(nodes, self.registers, repeatable, waiting))
         for done, (move, node) in enumerate(moves):

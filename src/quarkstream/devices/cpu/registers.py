@@ -11,6 +11,8 @@ from enum import Enum, auto
 from quarkstream.kernel.ir import Node
 from quarkstream.kernel.trace import Trace
 
+_TAIL, _GAP = 5, 16  # operations before an output that may move, and the least distance that is worth it
+
 
 class Move(Enum):
     COMPUTE = auto()  # perhaps not for the first time
@@ -67,6 +69,30 @@ def fit_registers(
         if uses[node]:
             yield from hold(node)
         yield Move.COMPUTE, node
+
+
+def finish_early(nodes: Sequence[Node]) -> list[Node]:
+    """Move the last few operations before each output up to their operands.
+
+    Array expressions make one operation on every entry before the next, and so keep all entries waiting.
+    """
+    heights: dict[Node, int] = defaultdict(int)
+    for node in reversed(nodes):
+        for arg in node.args:
+            heights[arg] = max(heights[arg], heights[node] + (node.op != "cast"))
+    moments: dict[Node, int] = {}  # of what is computed here, and not just read
+    for index, node in enumerate(nodes):
+        if computed := [moments[arg] for arg in node.args if arg in moments]:
+            is_late = heights[node] <= _TAIL and index - max(computed) > _GAP and node.op not in ("load", "store")
+            moments[node] = max(computed) if is_late else index
+        elif node.op not in ("load", "cast"):
+            moments[node] = index
+    places = {node: moments.get(node, index) for index, node in enumerate(nodes)}
+    for node in reversed(nodes):
+        for arg in node.args:
+            if arg in places:
+                places[arg] = min(places[arg], places[node])
+    return sorted(nodes, key=places.__getitem__)
 
 
 def store_early(nodes: Sequence[Node], line_of: Callable[[Node], Hashable]) -> list[Node]:

@@ -1,6 +1,6 @@
 """Between the lattice and the first coarse level: transfers, and the Galerkin product."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from quarkstream.devices.blocks import ROWS_PER_SITE, BlockMatrices, Rows
 from quarkstream.dirac.clover import SiteMatrix
 from quarkstream.dirac.hop import hop_from
 from quarkstream.dirac.links import HopLinks
-from quarkstream.dirac.wilson import WilsonClover
+from quarkstream.dirac.wilson import WilsonClover, dirac
 from quarkstream.kernel.ir import F16, F32, NO_SITE
 from quarkstream.kernel.storage import REAL, SPINOR, Layout
 from quarkstream.kernel.tracer import Site
@@ -88,15 +88,19 @@ class _OneChirality:
         return self.field[x] * self.weights
 
 
+class _InsideOnly(NamedTuple):
+    """Links that are zero where they leave a block. Bit k of `inside` stands for DIRECTIONS[k]."""
+
+    links: HopLinks
+    inside: Any
+
+    def at(self, x: Site, mu: int, sign: int) -> Any:
+        return self.links.at(x, mu, sign) * (self.inside[x] >> DIRECTIONS.index((mu, sign)) & 1).to(F32)
+
+
 @Kernel
-def _within_block(
-    x: Site, basis: Any, out: Any, places: Any, chirality: Any, links: HopLinks, site_term: SiteMatrix, inside: Any
-) -> None:
-    psi = _OneChirality(basis, chirality)
-    hops = sum(
-        hop_from(x, links, psi, mu, sign) * (inside[x] >> bit & 1).to(F32) for bit, (mu, sign) in enumerate(DIRECTIONS)
-    )
-    out[places[x]] = site_term.apply(x, psi[x]) - hops * 0.5
+def _within_block(x: Site, basis: Any, out: Any, places: Any, chirality: Any, links: Any, term: SiteMatrix) -> None:
+    out[places[x]] = dirac(x, term, links, _OneChirality(basis, chirality), False)
 
 
 @Kernel
@@ -112,7 +116,6 @@ class _Blocks:
         owner, leaves = aggregates.owner, [aggregates.leaves(mu, sign) for mu, sign in DIRECTIONS]
         self.all, self.odd = (Blocking(grid, owner, *s) for s in (aggregates.slots(), aggregates.parity_slots()))
         self.faces = [Blocking(grid, owner, *aggregates.slots(mu), leaves[mu]) for mu in range(4)]
-        # Bit k says whether the neighbour in DIRECTIONS[k] is in the same block.
         inside = [~leaves[mu] * np.uint32(1 << mu) + ~leaves[mu + 4] * np.uint32(16 << mu) for mu in range(4)]
         self.inside = _table(grid.lattice, sum(inside))  # type: ignore[arg-type]
 
@@ -131,10 +134,10 @@ class FineBasis:
     def galerkin(self, D: WilsonClover) -> CoarseMatrices:
         """P† D P, without the twisted mass."""
         blocks, links = self.blocks, D.links(F32, self.basis.columns)
-        site_term = D.site_term._replace(diagonal=(D.diagonal, D.diagonal))
+        site_term = D.site_term_in(self.device.fastest)._replace(diagonal=(D.diagonal, D.diagonal))
         # Constant weights halve a kernel's reading, but double its compiling, which only the largest one repays.
         constant, variable = np.eye(2, dtype=int).tolist(), np.eye(2).tolist()
-        site = self._project(blocks.all, _within_block, constant, links, site_term, blocks.inside)
+        site = self._project(blocks.all, _within_block, constant, _InsideOnly(links, blocks.inside), site_term)
         faces = [self._project(face, _across_face, variable, links, mu) for mu, face in enumerate(blocks.faces)]
         return CoarseMatrices(self.grid, site, self.device.xp.stack(faces, 1))
 
