@@ -8,7 +8,7 @@ import pytest
 
 from quarkstream.devices import Device
 from quarkstream.devices.cuda import blocks
-from quarkstream.devices.cuda.layout import gpu_layout
+from quarkstream.devices.cuda.layout import gpu_compresses, gpu_layout
 from quarkstream.devices.cuda.printer import print_cuda
 from quarkstream.devices.cuda.shape import launch_shape
 from quarkstream.kernel.interpreter import interpret
@@ -33,7 +33,7 @@ class GpuStandIn(Device):
     fastest = F16
     tile = 32
     blocking = ((8, 4, 2, 2),)
-    compresses = staticmethod(lambda precision, columns: precision is not F16 or columns == 1)
+    compresses = staticmethod(gpu_compresses)
     layout = staticmethod(gpu_layout)
 
     def __init__(self, architectures=(90,)):

@@ -101,7 +101,7 @@ def gradient_flow(U: GaugeField, step: float, until: float, action: str = "wilso
     history[-1], links = flowing.totals.data, flowing.links
     del flowing  # frees its memory for the result
     rows = [CloverSums.of(totals, U.lattice) for totals in U.device.to_host(history)]
-    return Flow(join(links, U), times[measured], *np.array(rows).T)
+    return Flow(join(U.like(), links), times[measured], *np.array(rows).T)
 
 
 class _Flowing:

@@ -60,9 +60,10 @@ def _join(x: Site, out: Any, links: Links, original: Any) -> None:
     out[x] = [original[x][mu] if field is None else whole(field) for mu, field in enumerate(links)]
 
 
-def join(links: Links, original: GaugeField, changed: Sequence[int] = ALL_DIRECTIONS) -> GaugeField:
-    """A field like `original`, with the `changed` directions taken from `links`."""
-    out = original.like()
+def join(
+    out: GaugeField, links: Links, changed: Sequence[int] = ALL_DIRECTIONS, original: GaugeField | None = None
+) -> GaugeField:
+    """Fill `out`, with the `changed` directions from `links` and any others from `original`."""
     with least_bytes(out.nbytes):
         _join(out, [links[mu] if mu in changed else None for mu in ALL_DIRECTIONS], original, precision=F64)
     return out

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from quarkstream import progress
-from quarkstream.arguments import whole_number
+from quarkstream.arguments import require_type, whole_number
 from quarkstream.devices import Buffer, Kernel, Scalars
 from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
@@ -51,7 +51,7 @@ def _wind(x: Site, line: Any, links: Any, mu: int, is_first: bool, total: Any) -
 def polyakov_loop(U: GaugeField, direction: str | int = "t") -> complex:
     """The mean Tr / 3 of the line that winds once round the lattice."""
     (mu,) = parse_directions([direction], 1)
-    check_gauge(U, 36, "the Polyakov loop")
+    require_type(U, GaugeField, "the Polyakov loop")
     lattice, total = U.lattice, Scalars(U.device, element=COMPLEX)
     # Each rank multiplies out its own links, into those of a thin lattice. Only the lines on that cross ranks.
     (thin, starts), stride = _two_slices(lattice, mu), prod(lattice.local_dims[:mu])

@@ -107,7 +107,7 @@ def heatbath(
         for _ in range(overrelaxation):
             overrelax()
         progress.report("Heatbath", (update + 1) / updates)
-    return join(links, U, ALL_DIRECTIONS if updates else ())
+    return join(U.like(), links, ALL_DIRECTIONS if updates else (), U)
 
 
 def quenched_ensemble(

@@ -34,7 +34,7 @@ def _repeat(
         step(spare, links)
         links, spare = spare, links
         progress.report(task, done / steps)
-    return join(links, U, axes if steps else ())
+    return join(U.like(), links, axes if steps else (), U)
 
 
 def stout_smear(U: GaugeField, rho: float, steps: int = 1, directions: Directions = "xyzt") -> GaugeField:

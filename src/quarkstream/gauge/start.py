@@ -45,8 +45,8 @@ def random_gauge(lattice: Lattice, sigma: float, seed: int, precision: Type = F6
     """Links exp(i sigma sum_a c_a lambda_a), with Gell-Mann matrices and unit Gaussian c_a."""
     require_type(lattice, Lattice, "a random gauge field")
     sigma, key = real_number("sigma", sigma, most=1000), random_key(seed)
-    lattice.device.require(lattice.local_volume * 192 * precision.bytes, "a random gauge field")
+    lattice.device.require(lattice.local_volume * 120 * precision.bytes, "a random gauge field")
     links, squarings = Links(lattice, precision), squarings_for(_LARGEST_EIGENVALUE * sigma)
     for mu in ALL_DIRECTIONS:
         _gaussian(links[mu], lattice.global_index, key, np.uint32(_FIRST_COLUMN + mu), sigma, squarings, precision=F64)
-    return join(links, GaugeField.empty(lattice, precision=precision))
+    return join(GaugeField.empty(lattice, precision=precision), links)

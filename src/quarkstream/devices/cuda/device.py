@@ -13,7 +13,7 @@ from quarkstream.devices.blocks import BlockMatrices
 from quarkstream.devices.buffer import Buffer, Sites
 from quarkstream.devices.cuda import blocks
 from quarkstream.devices.cuda.allocator import Allocator
-from quarkstream.devices.cuda.layout import gpu_layout
+from quarkstream.devices.cuda.layout import gpu_compresses, gpu_layout
 from quarkstream.devices.cuda.nvrtc import compile_cubin
 from quarkstream.devices.cuda.printer import FINISH_THREADS, entry_point, print_cuda
 from quarkstream.devices.cuda.shape import Shape, launch_shape
@@ -74,7 +74,7 @@ class CudaDevice(Device):
         return self._allocator.free_bytes()
 
     def compresses(self, precision: Type, columns: int) -> bool:
-        return precision is not F16 or columns == 1
+        return gpu_compresses(precision, columns)
 
     def empty(self, length: int, dtype: Any) -> Any:
         xp, size = self.xp, length * np.dtype(dtype).itemsize

@@ -7,6 +7,10 @@ from quarkstream.kernel.ir import F16, Type
 from quarkstream.kernel.storage import Element, Layout
 
 
+def gpu_compresses(precision: Type, columns: int) -> bool:
+    return precision is not F16 or columns == 1
+
+
 @cache
 def gpu_layout(element: Element, kind: Type, columns: int, tile: int) -> tuple[Layout, int]:
     """[tile of sites, piece, site, column, 16 bytes of components], so a warp reads each piece in one sweep.

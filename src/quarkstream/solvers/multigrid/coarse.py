@@ -10,7 +10,7 @@ from quarkstream.dirac.hop import Finish
 from quarkstream.kernel.ir import F16, F32, Type
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import EVEN, ODD
-from quarkstream.solvers.multigrid.dense import daggered
+from quarkstream.solvers.multigrid.dense import daggered, product
 from quarkstream.solvers.multigrid.grid import Grid
 
 
@@ -41,7 +41,7 @@ class CoarseOperator:
             shift = mass_shift + 1j * (-twisted_mass if adjoint else twisted_mass) * grid.gamma5
             site = site + device.asarray(np.diag(shift).astype(np.complex64))
         inverse = xp.linalg.inv(site)
-        hops = inverse[:, None] @ oriented(matrices.hops())
+        hops = product(device, inverse[:, None], oriented(matrices.hops()))
         self.odd_site_term = site[grid.half :]
         self.site_inverse = BlockMatrices(device, inverse[:, None])
         # An iteration does not notice errors of a few percent in its hops, which are most of its memory traffic.

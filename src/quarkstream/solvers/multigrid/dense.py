@@ -3,6 +3,7 @@
 CuPy compiles a kernel for each new mix of operation, types and strides, so the set-up keeps to these few.
 """
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,12 @@ from quarkstream.solvers.rehearsal import is_rehearsing
 def gathered(values: Any, index: Any) -> Any:
     """values[index]."""
     return values.reshape(len(values), -1).take(index.ravel(), axis=0).reshape(*index.shape, *values.shape[1:])
+
+
+def product(device: Device, left: Any, right: Any) -> Any:
+    """left @ right, in memory that the device has spare. A CPU would otherwise have to clear new pages."""
+    shape = (*right.shape[:-2], left.shape[-2], right.shape[-1])
+    return device.xp.matmul(left, right, out=device.empty(prod(shape), np.complex64).reshape(shape))
 
 
 def daggered(matrices: Any) -> Any:

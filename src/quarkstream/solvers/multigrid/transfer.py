@@ -8,7 +8,7 @@ import numpy as np
 from quarkstream.devices.blocks import BlockMatrices, Rows
 from quarkstream.solvers.multigrid.aggregates import Aggregates
 from quarkstream.solvers.multigrid.coarse import CoarseMatrices, CoarseOperator
-from quarkstream.solvers.multigrid.dense import daggered, gathered, orthonormalise
+from quarkstream.solvers.multigrid.dense import daggered, gathered, orthonormalise, product
 from quarkstream.solvers.multigrid.grid import Grid
 
 _ROUTES = 5  # a forward hop leaves its block through one of four faces, or stays within it
@@ -82,8 +82,8 @@ class CoarseTransfer:
         grid, blocks, right = self.grid, self._blocks, self._matrices()
         left = daggered(blocks.all.sorted(right).reshape(grid.count, -1, grid.rows))
         site = left @ blocks.all.sorted(finer.site @ right).reshape(grid.count, -1, grid.rows)
-        hops = (finer.forward @ self.finer.ahead(right)).reshape(self.finer.count, 4, -1)
-        hops = (blocks.routes @ hops).reshape(-1, self.finer.rows, grid.rows)
+        hops = product(self.device, finer.forward, self.finer.ahead(right)).reshape(self.finer.count, 4, -1)
+        hops = product(self.device, blocks.routes, hops).reshape(-1, self.finer.rows, grid.rows)
         hops = left[:, None] @ blocks.by_route.sorted(hops).reshape(grid.count, _ROUTES, -1, grid.rows)
         within = hops[:, -1].copy()
         return CoarseMatrices(grid, site - within - grid.flip(daggered(within)), hops[:, :-1].copy())
