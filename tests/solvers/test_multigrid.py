@@ -149,6 +149,17 @@ def test_auto_sets_multigrid_up_only_where_it_pays(links, monkeypatch):
     solve_and_check(light, "auto", 22)
 
 
+def test_auto_tries_no_bicgstab_on_a_quark_that_is_plainly_light(links, monkeypatch):
+    # These are the costs of a lattice that is large enough for multigrid.
+    monkeypatch.setattr(choice, "_CPU", choice.Costs(*(choice.Cost(ms, 0, 0) for ms in (1, 70, 5))))
+    heavy, light = operator(links, "cpu", kappa=0.12, csw=1.769), operator(links, "cpu")
+    for D in (heavy, light):
+        source = noise(D)
+        assert ((D @ D.solve(source) - source).norm2() / source.norm2()).max() <= 1e-20
+    assert (heavy.last_solve.solver, heavy.last_solve.notes) == ("bicgstab", [])
+    assert (light.last_solve.solver, light.last_solve.notes) == ("multigrid", ["multigrid is expected to be faster"])
+
+
 def test_supercritical_mass_still_ends_in_the_right_answer(device):
     D = operator(oracle.links((4, 4, 4, 4), roughness=0.4), device, mass=-2.5)
     source = noise(D)

@@ -86,14 +86,18 @@ def arnoldi(M: Operator, start: Buffer, steps: int) -> np.ndarray:
     return hessenberg[: size + 1, :size]
 
 
+def gmres_residuals(hessenberg: np.ndarray) -> np.ndarray:
+    """The share of |start| that the best polynomial of each degree leaves."""
+    return np.sqrt(np.maximum(1 - np.cumsum(np.linalg.qr(hessenberg)[0][0] ** 2), 1e-16))
+
+
 def gmres_roots(hessenberg: np.ndarray, degree: int) -> list[complex]:
     """The roots of the polynomial p with p(0) = 1 that minimises |p(M) start|, in an order that is stable to apply."""
     if is_rehearsing():
         return [1 + 0j] * degree
     if not np.isfinite(hessenberg).all():
         return [1 + 0j]
-    explained = np.cumsum(np.linalg.qr(hessenberg)[0][0] ** 2)  # of |start|², by each degree
-    size = min(degree, hessenberg.shape[1], int(np.searchsorted(explained, 1 - _ENOUGH**2)) + 1)
+    size = min(degree, hessenberg.shape[1], int((gmres_residuals(hessenberg) > _ENOUGH).sum()) + 1)
     solution = np.linalg.lstsq(hessenberg[: size + 1, :size], np.eye(size + 1, size), rcond=None)[0]
     return _leja_order([complex(1 / value) for value in np.linalg.eigvals(solution) if value] or [1 + 0j])
 

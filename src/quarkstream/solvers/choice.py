@@ -27,8 +27,11 @@ class Costs(NamedTuple):
 
 
 # Fitted to `quarkstream bench` on an H200, and on two cores with AVX2.
-_GPU = Costs(Cost(0.015, 0.08, 0.068), Cost(42, 200, 0), Cost(2.2, 3.0, 1.55))
+_GPU = Costs(Cost(0.015, 0.08, 0.068), Cost(20, 195, 0), Cost(2.2, 3.0, 1.55))
 _CPU = Costs(Cost(0.1, 15, 22), Cost(100, 44_000, 0), Cost(7, 560, 380))
+# Noise has many high modes, so its early rate stays above zero at the critical mass. These fit the fewest products that
+# BiCGStab took at a rate, with Wilson, clover and twisted quarks at beta 5.7 to 6.4. Most fields need more.
+_CRITICAL_RATE, _SLOWING = 0.029, 0.47
 
 
 def _optimism(lattice: Lattice) -> float:
@@ -58,6 +61,12 @@ class Forecast:
         if steps < 1 or best <= self.tol:
             return False
         gained = max(log(min(trail[: half + 1]) / best, 10), 1e-3)
-        krylov_per_decade = self._optimism * steps * products_per_step * self._product / gained
-        decades = log(best / self.tol, 10) - (self.batches - 1) * log(self.tol, 10)
-        return decades * krylov_per_decade > self._setup + decades * self._decade
+        return self._pays(best, steps * products_per_step / gained)
+
+    def favours_multigrid_at_once(self, early_rate: float) -> bool:
+        """Before any step, from the decades that a product gains on noise."""
+        return self._pays(1, _SLOWING / max(early_rate - _CRITICAL_RATE, 0.005))
+
+    def _pays(self, residual: float, products_per_decade: float) -> bool:
+        decades = log(residual / self.tol, 10) - (self.batches - 1) * log(self.tol, 10)
+        return decades * self._optimism * products_per_decade * self._product > self._setup + decades * self._decade

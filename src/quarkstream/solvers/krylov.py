@@ -10,7 +10,7 @@ from quarkstream.dirac.schur import SchurOperator
 from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.kernel.ir import F16, F32, F64, Type
 from quarkstream.lattice.random import fill_with_signs
-from quarkstream.solvers.arnoldi import arnoldi, gmres_roots
+from quarkstream.solvers.arnoldi import arnoldi, gmres_residuals, gmres_roots
 from quarkstream.solvers.bicgstab import BiCGStab
 from quarkstream.solvers.cg import ConjugateGradient
 from quarkstream.solvers.method import Method
@@ -25,9 +25,8 @@ class Attempt(NamedTuple):
     bytes_per_real: int  # of an odd-site vector, over all the method's vectors
 
 
-def polynomial_roots(D: WilsonClover, degree: int) -> list[complex]:
-    """Of the GMRES polynomial for the Schur operator and a random vector."""
-    steps = max(degree, DEGREE)
+def _hessenberg(D: WilsonClover, steps: int) -> np.ndarray:
+    """Of the Schur operator and a random vector."""
 
     def fit() -> np.ndarray:
         M = SchurOperator(D, F32, 1)
@@ -35,8 +34,21 @@ def polynomial_roots(D: WilsonClover, degree: int) -> list[complex]:
         fill_with_signs(start, seed=2)
         return arnoldi(M, start, steps)
 
-    hessenberg = D.own.get(("hessenberg", steps, D.is_adjoint), fit)
+    return D.own.get(("hessenberg", steps, D.is_adjoint), fit)  # type: ignore[no-any-return]
+
+
+def polynomial_roots(D: WilsonClover, degree: int) -> list[complex]:
+    """Of the GMRES polynomial for a random vector."""
+    hessenberg = _hessenberg(D, max(degree, DEGREE))
     return D.own.get(("roots", degree, D.is_adjoint), lambda: gmres_roots(hessenberg, degree))  # type: ignore[no-any-return]
+
+
+def early_rate(D: WilsonClover) -> float:
+    """The decades that each of that polynomial's last four products gains, or infinity if it needs fewer."""
+    if len(polynomial_roots(D, DEGREE)) < DEGREE:
+        return np.inf
+    left = gmres_residuals(_hessenberg(D, DEGREE))
+    return float(np.log10(left[-5] / left[-1]) / 4)
 
 
 def _polynomial_bicgstab(precision: Type, D: WilsonClover, columns: int) -> Method:

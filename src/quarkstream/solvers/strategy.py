@@ -8,7 +8,7 @@ import numpy as np
 from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.solvers.choice import Forecast
-from quarkstream.solvers.krylov import krylov_attempts
+from quarkstream.solvers.krylov import early_rate, krylov_attempts
 from quarkstream.solvers.memory import column_bytes, free_bytes, operator_bytes, require_memory
 from quarkstream.solvers.method import Method
 from quarkstream.solvers.multigrid.hierarchy import Multigrid
@@ -77,6 +77,14 @@ class Strategy:
         rehearse(self.D, (method.name, system.columns), lambda _: launch_everything(system, method))
         return method
 
+    def _may_switch(self) -> bool:
+        return self.solver == "auto" and self._learnt["multigrid"] is None and self.D.lattice.device.has_block_product
+
+    def _switch(self, note: str) -> None:
+        self.report.notes.append(note)
+        self._learnt["multigrid"] = True
+        self._set_up()
+
     def _attempts(self, system: System, forecast: Forecast) -> Iterator[tuple[str, Method, Watcher | None]]:
         D, lattice, columns = self.D, self.D.lattice, system.columns
         if self.multigrid:
@@ -84,7 +92,6 @@ class Strategy:
             if free_bytes(lattice) > max(lattice.ranks.gather(1.8 * columns * self.column_bytes())):
                 yield "a stronger multigrid", self.multigrid.method(D, columns, effort=3), _too_slow
             return
-        may_switch = self.solver == "auto" and self._learnt["multigrid"] is None and lattice.device.has_block_product
 
         def switch(trail: list[float], products_per_step: int) -> str | None:
             return _SWITCH if forecast.favours_multigrid(trail, products_per_step) else None
@@ -92,13 +99,16 @@ class Strategy:
         for attempt in self.krylov:
             if attempt is not self.krylov[0]:
                 require_memory(lattice, columns * column_bytes(lattice, attempt.bytes_per_real), attempt.description)
-            yield attempt.description, attempt.make(D, columns), switch if may_switch else None
+            yield attempt.description, attempt.make(D, columns), switch if self._may_switch() else None
 
     def finish(self, refinement: Refinement, batches: int) -> bool:
         """Solve a batch. False means that the method has changed, so the batch should be chosen and solved again."""
         D, columns = self.D, refinement.system.columns
         has_setup = D.shared.find("multigrid") is not None
         forecast = Forecast(D.lattice, columns, batches, self.tol, has_setup, self._learnt["credit"])
+        if self._may_switch() and forecast.favours_multigrid_at_once(early_rate(D)):
+            self._switch(_SWITCH)
+            return False
         for description, method, watcher in self._attempts(refinement.system, forecast):
             self.report.solver, products = method.name, method.products_per_iteration
             reason = refinement.run(method, watcher)
@@ -107,11 +117,11 @@ class Strategy:
                 if not self.multigrid:
                     self._learnt["credit"] += forecast.saving(refinement.iterations * products)
                 return True
-            self.report.notes.append(f"left {description} after {refinement.iterations} iterations: {reason}")
+            note = f"left {description} after {refinement.iterations} iterations: {reason}"
             if reason == _SWITCH:
-                self._learnt["multigrid"] = True
-                self._set_up()
+                self._switch(note)
                 return False
+            self.report.notes.append(note)
         if self.multigrid:  # BiCGStab needs more memory for a column
             self.multigrid.release()
             self._give_up_multigrid("multigrid failed at this mass")
