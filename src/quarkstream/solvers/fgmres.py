@@ -79,10 +79,8 @@ class FlexibleGmres(Method):
         normalise(self._basis[j], self.rhs, self._lengths2[j])
 
     def _extend(self, j: int) -> None:
-        w, basis, z = self.rhs, self._basis[: j + 1], self._directions[j]
-        if z.precision is not w.precision:
-            blas.copy(w, z)
-        self.M.apply(z if z.precision is w.precision else w, store, w)
+        w, basis = self.rhs, self._basis[: j + 1]
+        self.M.apply(self._directions[j], store, w)
         _overlaps(w, basis, self._overlaps[j])
         _project_out(w, basis, self._overlaps[j], self._lengths2[j + 1])
 
