@@ -8,7 +8,7 @@ from quarkstream.kernel.storage import COMPLEX, REAL
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, blas
 from quarkstream.lattice.random import fill_with_signs
-from quarkstream.solvers.method import REACH, Method, Operator, Preconditioner, ratio
+from quarkstream.solvers.method import REACH, Method, Operator, Preconditioner, Scaled, ratio
 
 
 class _Coefficients(NamedTuple):
@@ -32,8 +32,8 @@ def _begin(x: Site, correction: Any, r: Any, shadow: Any, c: _Coefficients) -> N
     c.r2.accumulate(norm2(r[x]))
 
 
-def _finish_v(x: Site, product: Any, v: Any, shadow: Any, c: _Coefficients) -> None:
-    v[x] = product
+def _finish_v(x: Site, product: Any, factor: Any, v: Any, shadow: Any, c: _Coefficients) -> None:
+    v[x] = product = product * factor[x]
     c.shadow_v.accumulate(inner(shadow[x], product))
 
 
@@ -50,8 +50,8 @@ def _half_step(x: Site, r: Any, v: Any, shadow: Any, c: _Coefficients) -> None:
     c.shadow_s.accumulate(inner(shadow[x], s))
 
 
-def _finish_t(x: Site, product: Any, t: Any, s: Any, shadow: Any, c: _Coefficients) -> None:
-    t[x] = product
+def _finish_t(x: Site, product: Any, factor: Any, t: Any, s: Any, shadow: Any, c: _Coefficients) -> None:
+    t[x] = product = product * factor[x]
     c.t_s.accumulate(inner(product, s[x]))
     c.t2.accumulate(norm2(product))
     c.shadow_t.accumulate(inner(shadow[x], product))
@@ -69,7 +69,9 @@ def _omega_and_beta(x: Site, c: _Coefficients) -> None:
 
 @Kernel
 def _full_step(x: Site, correction: Any, r: Any, p: Any, v: Any, t: Any, kp: Any, ks: Any, c: _Coefficients) -> None:
-    correction[x] = correction[x] + kp[x] * c.alpha[x] + ks[x] * c.omega[x]
+    correction[x] = (
+        correction[x] + kp.vector[x] * (kp.factor[x] * c.alpha[x]) + ks.vector[x] * (ks.factor[x] * c.omega[x])
+    )
     residual = r[x] - t[x] * c.omega[x]
     direction = residual + (p[x] - v[x] * c.omega[x]) * c.beta[x]
     r[x], p[x] = residual, direction
@@ -84,7 +86,7 @@ class BiCGStab(Method):
         self.reach, self.products_per_iteration = REACH[M.precision], 2 * degree
         self.rhs, self.correction, self._p, v, t = (M.vector() for _ in range(5))
         r, p = self.rhs, self._p
-        kp, ks = (M.vector(), M.vector()) if preconditioner else (p, r)
+        ones = Scalars(M.device, M.columns).set(1)
         # A random shadow residual does not break down on point sources, and one column serves all.
         self._shadow = shadow = Field.empty(r.sites, r.element, r.precision)
         fill_with_signs(shadow, seed=1)
@@ -92,14 +94,12 @@ class BiCGStab(Method):
         self._c = c = _Coefficients(*(Scalars(M.device, M.columns, element) for element in elements))
         self.residual2 = c.r2
         with M.device.record() as self._iteration:
-            if preconditioner:
-                preconditioner(kp, p, c.p2)
-            M.apply(kp, _finish_v, v, shadow, c)
+            kp = preconditioner(p, c.p2) if preconditioner else Scaled(p, ones)
+            M.apply(kp.vector, _finish_v, kp.factor, v, shadow, c)
             _alpha(c)
             _half_step(r, v, shadow, c)
-            if preconditioner:
-                preconditioner(ks, r, c.r2)
-            M.apply(ks, _finish_t, t, r, shadow, c)
+            ks = preconditioner(r, c.r2) if preconditioner else Scaled(r, ones)
+            M.apply(ks.vector, _finish_t, ks.factor, t, r, shadow, c)
             _omega_and_beta(c)
             _full_step(self.correction, r, p, v, t, kp, ks, c)
 

@@ -67,7 +67,7 @@ def krylov_attempts(solver: str, fastest: Type) -> list[Attempt]:
     if solver == "cg":
         return [Attempt("CG in 32 bits", partial(_plain, ConjugateGradient, F32), 20), surest]
     polynomials = [
-        Attempt(f"BiCGStab with a {8 * p.bytes}-bit polynomial", partial(_polynomial_bicgstab, p), 32 + 3 * p.bytes)
+        Attempt(f"BiCGStab with a {8 * p.bytes}-bit polynomial", partial(_polynomial_bicgstab, p), 24 + 4 * p.bytes)
         for p in ((F16, F32) if fastest is F16 else (F32,))
     ]
     return [*polynomials, Attempt("BiCGStab in 64 bits", partial(_plain, BiCGStab, F64), 48), surest]

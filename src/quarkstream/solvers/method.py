@@ -1,7 +1,7 @@
 """What the Krylov methods have in common."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from quarkstream.devices import Buffer, Device, Kernel, Scalars
 from quarkstream.dirac.hop import Finish
@@ -32,9 +32,16 @@ class Operator(Protocol):
         """Call finish(x, (M v)(x), *arguments) in a kernel. It may overwrite v."""
 
 
+class Scaled(NamedTuple):
+    """A vector times a factor for each column, which keeps the vector itself within 16 bits."""
+
+    vector: Any
+    factor: Any
+
+
 class Preconditioner(Protocol):
-    def __call__(self, out: Buffer, v: Buffer, length2: Scalars) -> None:
-        """out ≈ M⁻¹ v, where `length2` is |v|². It only launches kernels, so it can be recorded."""
+    def __call__(self, v: Buffer, length2: Scalars) -> Scaled:
+        """About M⁻¹ v, in new memory. `length2` is |v|². It only launches kernels, so it can be recorded."""
 
 
 class Method(ABC):

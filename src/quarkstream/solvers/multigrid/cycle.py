@@ -58,7 +58,7 @@ class CoarseSolver:
             level.prolongator.multiply(out, self.next.solution)
         else:
             blas.clear(out)
-        relax(M, roots, out, v, out)
+        relax(M, roots, out, v)
 
 
 class Cycle:
@@ -88,7 +88,7 @@ class Cycle:
             "restrict": lambda: self.transfer.restrict(coarse.rhs, v, work, self._site_term, self.M.is_adjoint),
             "coarse": coarse.solve,
             "prolong": lambda: self.transfer.prolong(out, coarse.solution, work),
-            "smooth": lambda: relax(self.M, self.roots, out, v, out),
+            "smooth": lambda: relax(self.M, self.roots, out, v),
         }
 
     def _run(self, out: Field, v: Field) -> None:
