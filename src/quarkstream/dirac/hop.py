@@ -1,6 +1,6 @@
 """The Wilson hopping term."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import product
 from typing import Any
 
@@ -35,16 +35,17 @@ def _hop_by_parts(x: Site, links: HopLinks, psi: Any, adjoint: bool) -> Any:
     Each product then goes straight into one running sum, which is also the result's two upper spins.
     """
     projectors = [*(_projector(mu, sign, adjoint) for mu, sign in _STEPS), np.zeros((4, 4))]
-    groups = [[0], [1]] if x.registers < 32 else [[0, 1]]
-    terms = list(product(groups, range(len(_STEPS))))
-    if x.columns == 1:  # each link then comes from memory, and is best used up at once
-        terms.sort(key=lambda term: term[1])
+    groups = [[0, 1]]
+    matrices: Iterable[Any] = (links.at(x, *step) for step in _STEPS)
+    if x.registers < 32:  # one spin at a time, and any work on the links before either
+        groups, matrices = [[0], [1]], list(matrices)
     running, total = np.zeros((2, 3), object), 0
-    for spins, n in terms:
-        U, neighbour = links.at(x, *_STEPS[n]), psi[x.step(*_STEPS[n])]
-        for colour in range(3):
-            running[spins] += np.outer(projectors[n][spins] @ neighbour[:, colour], U[:, colour])
-        total = total + (projectors[n] - projectors[n + 1])[:, spins] @ running[spins]
+    for spins in groups:
+        for n, U in enumerate(matrices):
+            neighbour = psi[x.step(*_STEPS[n])]
+            for colour in range(3):
+                running[spins] += np.outer(projectors[n][spins] @ neighbour[:, colour], U[:, colour])
+            total = total + (projectors[n] - projectors[n + 1])[:, spins] @ running[spins]
     return total
 
 

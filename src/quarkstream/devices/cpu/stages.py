@@ -15,7 +15,7 @@ from quarkstream.kernel.ir import BOOL, U32, Node, Type
 from quarkstream.kernel.storage import Element, Layout, Storage
 from quarkstream.kernel.trace import Trace
 
-LONGEST, STAGE_LENGTH = 1400, 750  # operations in a kernel that stays whole, and in a stage; as tuned on Zen 3
+LONGEST, STAGE_LENGTH = 1700, 750  # operations in a kernel that stays whole, and in a stage; as tuned on Zen 3
 _CHEAP = ("const", "number", "site", "column", "neighbour", "cast")
 
 
