@@ -12,7 +12,7 @@ from quarkstream.solvers.krylov import early_rate, krylov_attempts
 from quarkstream.solvers.memory import column_bytes, free_bytes, operator_bytes, require_memory
 from quarkstream.solvers.method import Method
 from quarkstream.solvers.multigrid.hierarchy import Multigrid
-from quarkstream.solvers.multigrid.plan import restart_length
+from quarkstream.solvers.multigrid.plan import solve_column_bytes
 from quarkstream.solvers.refinement import Refinement, Watcher, launch_everything
 from quarkstream.solvers.rehearsal import rehearse
 from quarkstream.solvers.report import SolveReport
@@ -44,8 +44,7 @@ class Strategy:
 
     def column_bytes(self) -> float:
         lattice = self.D.lattice
-        gmres = 10 + 2 * restart_length(lattice) * lattice.device.fastest.bytes
-        return column_bytes(lattice, gmres if self.multigrid else self.krylov[0].bytes_per_real)
+        return solve_column_bytes(lattice) if self.multigrid else column_bytes(lattice, self.krylov[0].bytes_per_real)
 
     def rehearse(self, make_system: Callable[[WilsonClover], System], columns: int) -> None:
         """Have the kernels of a Krylov solve compiled, with those that prepare the operator."""

@@ -13,12 +13,13 @@ from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.split import Split
-from quarkstream.solvers.memory import free_bytes, operator_bytes
+from quarkstream.solvers.memory import column_bytes, free_bytes, operator_bytes
 
 MAX_LEVELS = 4
 _LARGEST_COARSE_BLOCK = 128  # sites; beyond it, one more level converges faster
 DENSE_LIMIT = 8192  # the most unknowns, on odd sites, of a coarsest level that is inverted exactly
 _FEWEST_VECTORS = 16
+_GOOD_BATCH = 6  # columns; narrower batches lose more time than fewer vectors do
 _MEMORY_MATTERS = 2**20  # sites on a rank
 PerLevel = int | Sequence[int] | None
 
@@ -43,8 +44,13 @@ def restart_length(lattice: Lattice) -> int:
     return 5 if lattice.volume >= _MEMORY_MATTERS * lattice.ranks.size else 6
 
 
-def setup_bytes(D: WilsonClover, plan: Sequence[Coarsening]) -> float:
-    """The most that the set-up needs at once, beyond what D holds now."""
+def solve_column_bytes(lattice: Lattice) -> float:
+    """What a multigrid solve needs for each column."""
+    return column_bytes(lattice, 10 + 2 * restart_length(lattice) * lattice.device.fastest.bytes)
+
+
+def setup_bytes(D: WilsonClover, plan: Sequence[Coarsening], columns: int = 0) -> float:
+    """The most that the set-up, and then a solve of so many columns, need at once beyond what D holds now."""
     lattice, real = D.lattice, D.lattice.device.fastest.bytes
     basis = 24 * plan[0].vectors * lattice.local_volume
     # Five matrices a site in single precision, and nine more that are packed for products.
@@ -52,12 +58,12 @@ def setup_bytes(D: WilsonClover, plan: Sequence[Coarsening]) -> float:
     kept = 1.7 * real * basis + coarse  # the even half of the basis, and the odd as prolongator and restrictor
     dense = 40 * plan[-1].unknowns ** 2 if plan[-1].unknowns <= DENSE_LIMIT else 0
     projecting = (2.4 * real + lattice.device.arithmetic(F16).bytes) * basis + coarse / 2
-    return operator_bytes(D) + max(projecting, kept + max(dense, coarse))
+    return operator_bytes(D) + max(projecting, kept + max(dense, coarse, columns * solve_column_bytes(lattice)))
 
 
 def within_memory(D: WilsonClover, plan: list[Coarsening]) -> list[Coarsening]:
-    """The plan, with fewer vectors on the lattice if it would not fit. That is still far faster than BiCGStab."""
-    if max(D.lattice.ranks.gather(setup_bytes(D, plan))) <= free_bytes(D.lattice):
+    """The plan, with fewer vectors on the lattice if it would not fit, or would leave room only for narrow batches."""
+    if max(D.lattice.ranks.gather(setup_bytes(D, plan, _GOOD_BATCH))) <= free_bytes(D.lattice):
         return plan
     return [plan[0]._replace(vectors=_FEWEST_VECTORS), *plan[1:]]
 
