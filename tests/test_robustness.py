@@ -136,6 +136,19 @@ def test_the_largest_fields_give_their_memory_back():
     assert pool.total_bytes() - pooled < size
 
 
+@pytest.mark.gpu
+def test_spare_memory_goes_back_only_when_room_is_short():
+    device, size = qs.get_device("cuda"), 2**30
+    pool = device.xp.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.malloc(size)
+    held = pool.total_bytes()
+    assert device.room_for(1) > 0
+    assert pool.total_bytes() == held
+    assert device.room_for(2**50) < 2**50
+    assert pool.total_bytes() <= held - size / 2
+
+
 def test_help_and_import_load_no_engine_or_extra():
     report = "import sys, json; print(json.dumps(sorted(sys.modules)))"
     code = (

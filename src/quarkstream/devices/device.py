@@ -71,6 +71,10 @@ class Device(ABC):
     @abstractmethod
     def free_bytes(self) -> int: ...
 
+    def room_for(self, size: float) -> int:
+        """The free bytes, after giving back spare memory if there are fewer than `size`."""
+        return self.free_bytes()
+
     def pack_blocks(self, matrices: Any, conjugate: bool, rough: bool) -> Any:
         """Strided matrices [block, term, row, width], in the form that `bind_block_product` reads.
 
@@ -136,7 +140,7 @@ class Device(ABC):
 
     def require(self, size: float, purpose: str) -> None:
         """Refuse work that needs `size` more bytes than are free."""
-        free = self.free_bytes()
+        free = self.room_for(size)
         if size > free:
             raise OutOfMemoryError(
                 f"{purpose} needs {size / 1e9:.3g} GB of memory, but {self.name} has {free / 1e9:.3g} GB free"

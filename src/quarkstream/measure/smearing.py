@@ -68,7 +68,7 @@ def _groups_that_fit(psi: Field, times: list[int]) -> list[TimeSlices]:
     lattice = psi.lattice
     together, mine = TimeSlices(lattice, times), [t for t in times if t in range(lattice.dims[3])[lattice.box[0]]]
     can_group = together.lattice is lattice and lattice.local_dims[:3] == lattice.dims[:3] and len(mine) >= 8
-    if not can_group or lattice.device.free_bytes() > 2.5 * psi.nbytes:
+    if not can_group or lattice.device.room_for(2.5 * psi.nbytes) > 2.5 * psi.nbytes:
         return [together]
     size = 2 * ceil(len(mine) / (2 * _GROUPS))
     return [TimeSlices(lattice, mine[first : first + size]) for first in range(0, len(mine), size)]

@@ -14,13 +14,18 @@ _MARGIN = 1.05
 SomeBuffer = TypeVar("SomeBuffer", bound=Buffer)
 
 
-def free_bytes(lattice: Lattice) -> float:
+def _room_for(lattice: Lattice, size: float) -> float:
     """The least that any rank has, so that all decide alike."""
-    return min(lattice.ranks.gather(lattice.device.free_bytes())) / _MARGIN
+    return min(lattice.ranks.gather(lattice.device.room_for(_MARGIN * size))) / _MARGIN
+
+
+def fits(lattice: Lattice, size: float) -> bool:
+    """On all ranks."""
+    return max(lattice.ranks.gather(size)) <= _room_for(lattice, size)
 
 
 def require_memory(lattice: Lattice, size: float, purpose: str) -> None:
-    size, free = max(lattice.ranks.gather(size)), free_bytes(lattice)
+    size, free = max(lattice.ranks.gather(size)), _room_for(lattice, size)
     if size > free:
         raise OutOfMemoryError(
             f"{purpose} on {lattice} needs {size / 1e9:.3g} GB of memory, "
@@ -47,7 +52,8 @@ def batch_width(lattice: Lattice, columns: int, fixed: float, per_column: float)
     """The widest even batch that fits, evened out over the batches."""
     require_memory(lattice, fixed + per_column, "solving for one column")
     fixed, per_column = max(lattice.ranks.gather((fixed, per_column)))
-    fitting = min(int((free_bytes(lattice) - fixed) // per_column), MOST_COLUMNS)
+    free = _room_for(lattice, fixed + min(columns, MOST_COLUMNS) * per_column)
+    fitting = min(int((free - fixed) // per_column), MOST_COLUMNS)
     if columns <= fitting:
         return columns
     fitting = max(fitting // 2 * 2, 1)

@@ -9,7 +9,7 @@ from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.solvers.choice import Forecast
 from quarkstream.solvers.krylov import early_rate, krylov_attempts
-from quarkstream.solvers.memory import column_bytes, free_bytes, operator_bytes, require_memory
+from quarkstream.solvers.memory import column_bytes, fits, operator_bytes, require_memory
 from quarkstream.solvers.method import Method
 from quarkstream.solvers.multigrid.hierarchy import Multigrid
 from quarkstream.solvers.multigrid.plan import solve_column_bytes
@@ -88,7 +88,7 @@ class Strategy:
         D, lattice, columns = self.D, self.D.lattice, system.columns
         if self.multigrid:
             yield "multigrid", self._rehearsed(self.multigrid.method(D, columns), system), _too_slow
-            if free_bytes(lattice) > max(lattice.ranks.gather(1.8 * columns * self.column_bytes())):
+            if fits(lattice, 1.8 * columns * self.column_bytes()):
                 yield "a stronger multigrid", self.multigrid.method(D, columns, effort=3), _too_slow
             return
 

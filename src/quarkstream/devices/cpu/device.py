@@ -90,10 +90,9 @@ class CpuDevice(Device):
         free = available_memory()
         return available_memory() if self._memory.release(above=free // 2) else free
 
-    def require(self, size: float, purpose: str) -> None:
-        if size > self.free_bytes():
-            self._memory.release(above=0)
-            super().require(size, purpose)
+    def room_for(self, size: float) -> int:
+        free = self.free_bytes()
+        return self.free_bytes() if free < size and self._memory.release(above=0) else free
 
     def empty(self, length: int, dtype: Any) -> Any:
         size = length * np.dtype(dtype).itemsize

@@ -20,22 +20,18 @@ class Allocator:
             self._driver_pool = runtime.deviceGetMemPool(index)
             runtime.memPoolSetAttribute(self._driver_pool, runtime.cudaMemPoolAttrReleaseThreshold, 2**64 - 1)
 
-    def _outside_cupy(self) -> int:
+    def free_bytes(self) -> int:
+        """CuPy's spare blocks do not count, as they may be in pieces too small to use."""
         free: int = runtime.memGetInfo()[0]
         if self._driver_pool:
             free += runtime.memPoolGetAttribute(self._driver_pool, runtime.cudaMemPoolAttrReservedMemCurrent)
             free -= runtime.memPoolGetAttribute(self._driver_pool, runtime.cudaMemPoolAttrUsedMemCurrent)
         return free
 
-    def free_bytes(self) -> int:
-        pool = cupy.get_default_memory_pool()
-        outside, spare = self._outside_cupy(), pool.free_bytes()
-        if spare < outside / 2:
-            return int(outside + spare)
-        pool.free_all_blocks()  # memory is short, and what stays in the pool may be in pieces too small to use
-        return self._outside_cupy()
+    def release(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
 
     def large(self, size: int) -> Any:
-        if size > self._outside_cupy() / 2:
-            cupy.get_default_memory_pool().free_all_blocks()
+        if size > self.free_bytes() / 2:
+            self.release()
         return cupy.cuda.malloc_async(size) if self._driver_pool else cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)

@@ -73,6 +73,13 @@ class CudaDevice(Device):
         self._activate()
         return self._allocator.free_bytes()
 
+    def room_for(self, size: float) -> int:
+        if (free := self.free_bytes()) >= size:
+            return free
+        self.synchronize()  # until then, the driver cannot hand on what was dropped
+        self._allocator.release()
+        return self.free_bytes()
+
     def compresses(self, precision: Type, columns: int) -> bool:
         return gpu_compresses(precision, columns)
 

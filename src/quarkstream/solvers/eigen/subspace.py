@@ -14,6 +14,7 @@ from quarkstream.lattice import Field, Lattice, Spinor
 from quarkstream.lattice.random import fill_with_signs
 from quarkstream.solvers.eigen.basis import Basis, Rayleigh
 from quarkstream.solvers.eigen.chebyshev import Step, chebyshev_filter, growth_rate, upper_bound
+from quarkstream.solvers.memory import fits
 
 MAX_COUNT = 1024  # the columns of one field
 _MAX_DEGREE = 2000
@@ -128,8 +129,10 @@ def _converge(space: _Subspace, count: int, tol: float) -> tuple[np.ndarray, np.
         slow, best = (0, worst) if worst < best / 4 else (slow + 1, best)
         # The basis may end inside a cluster of eigenvalues, which no filter can part. A wider one holds all of it.
         wider = space.size * 3 // 2 + 1
-        fits = all(problem.lattice.ranks.gather(space.bytes_for(wider) < problem.lattice.device.free_bytes()))
-        if slow >= 2 and worst > _ROUNDING * upper and fits and space.size < min(problem.dimension, 2 * count + 500):
+        can_grow = fits(problem.lattice, space.bytes_for(wider)) and space.size < min(
+            problem.dimension, 2 * count + 500
+        )
+        if slow >= 2 and worst > _ROUNDING * upper and can_grow:
             space.refresh()
             space.grow(wider)
             values, residuals = space.rotate()

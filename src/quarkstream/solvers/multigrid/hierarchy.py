@@ -19,7 +19,7 @@ from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.solvers.arnoldi import gmres_roots
 from quarkstream.solvers.fgmres import FlexibleGmres
 from quarkstream.solvers.krylov import polynomial_roots
-from quarkstream.solvers.memory import free_bytes, require_memory
+from quarkstream.solvers.memory import fits, require_memory
 from quarkstream.solvers.multigrid.coarse import CoarseOperator
 from quarkstream.solvers.multigrid.cycle import Cycle, Level
 from quarkstream.solvers.multigrid.diagnostics import Diagnosis, diagnose
@@ -80,6 +80,7 @@ class Multigrid:
         self.lattice, self.device = D.lattice, D.lattice.device
         self.U, self._definition, self._diagonal = D.U, _definition(D), D.diagonal
         require_memory(self.lattice, setup_bytes(D, self.plan), "the multigrid set-up")
+        self._waits = self._is_short(D)  # a GPU can reuse what a stage has dropped only once that stage has run
         self._lock, self._latest = threading.Lock(), threading.local()
 
         def build_nothing(stand_in: WilsonClover) -> None:
@@ -122,11 +123,16 @@ class Multigrid:
         D.shared.get("multigrid", lambda: loaded)
         return loaded
 
+    def _is_short(self, D: WilsonClover) -> bool:
+        return not fits(self.lattice, 2 * setup_bytes(D, self.plan))
+
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
         progress.report("multigrid set-up", len(self._seconds) / (3 * len(self.plan) + 1))
         with self.device.stopwatch() as self._seconds[stage]:
             yield
+        if self._waits:
+            self.device.synchronize()
 
     def _build(self, D: WilsonClover, tolerance: float, bases: Sequence[Any]) -> None:
         """A GPU is waited for only to fit polynomials. Python prepares the small launches while the large ones run."""
@@ -183,8 +189,7 @@ class Multigrid:
         with self._lock:
             levels = self._levels.pop(_mass(D), None)
             if levels is None:
-                is_short = free_bytes(self.lattice) < 2 * max(self.lattice.ranks.gather(setup_bytes(D, self.plan)))
-                self._levels = dict(list(self._levels.items())[-1 if is_short else 1 - _MASSES_KEPT :])
+                self._levels = dict(list(self._levels.items())[-1 if self._is_short(D) else 1 - _MASSES_KEPT :])
                 operators = [self._operator(D, level) for level in range(1, len(self.plan))]
                 levels = [
                     self._level(level, operator, coarse_hessenberg(operator, self.plan[level].smoothing))

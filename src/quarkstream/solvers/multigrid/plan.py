@@ -13,7 +13,7 @@ from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.split import Split
-from quarkstream.solvers.memory import column_bytes, free_bytes, operator_bytes
+from quarkstream.solvers.memory import column_bytes, fits, operator_bytes
 
 MAX_LEVELS = 4
 _LARGEST_COARSE_BLOCK = 128  # sites; beyond it, one more level converges faster
@@ -63,7 +63,7 @@ def setup_bytes(D: WilsonClover, plan: Sequence[Coarsening], columns: int = 0) -
 
 def within_memory(D: WilsonClover, plan: list[Coarsening]) -> list[Coarsening]:
     """The plan, with fewer vectors on the lattice if it would not fit, or would leave room only for narrow batches."""
-    if max(D.lattice.ranks.gather(setup_bytes(D, plan, _GOOD_BATCH))) <= free_bytes(D.lattice):
+    if fits(D.lattice, setup_bytes(D, plan, _GOOD_BATCH)):
         return plan
     return [plan[0]._replace(vectors=_FEWEST_VECTORS), *plan[1:]]
 
