@@ -11,7 +11,7 @@ from quarkstream.devices.blocks import Rows
 from quarkstream.devices.cpu.device import CpuDevice
 from quarkstream.solvers import choice
 from quarkstream.solvers.multigrid.dense import orthonormalise
-from quarkstream.solvers.multigrid.plan import plan_levels, setup_bytes
+from quarkstream.solvers.multigrid.plan import plan_levels, setup_bytes, within_memory
 
 DIMS = (8, 4, 4, 8)
 LIGHT = {"kappa": 0.136, "csw": 1.769}
@@ -222,6 +222,16 @@ def test_short_memory_means_fewer_vectors(links, monkeypatch):
         qs.Multigrid(D, vectors=24)
     solve_and_check(D, "multigrid", 30, columns=2)
     assert qs.Multigrid.of(D).plan[0].vectors == 16
+
+
+def test_vectors_give_way_to_a_good_batch(links, monkeypatch):
+    device = CpuDevice()
+    D = operator(links, device)
+    plan = plan_levels(D.lattice)
+    monkeypatch.setattr(device, "free_bytes", lambda: 1.1 * setup_bytes(D, plan))
+    for columns, vectors in ((1, 24), (100, 16)):
+        monkeypatch.setattr("quarkstream.solvers.multigrid.plan._GOOD_BATCH", columns)
+        assert within_memory(D, plan)[0].vectors == vectors
 
 
 @pytest.mark.parametrize(
