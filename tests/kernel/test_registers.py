@@ -5,7 +5,7 @@ import oracle
 import pytest
 
 import quarkstream as qs
-from quarkstream.devices import Buffer
+from quarkstream.devices import Buffer, Sites
 from quarkstream.devices.cpu import stages
 from quarkstream.devices.cpu.device import CpuDevice
 from quarkstream.kernel.algebra import where
@@ -77,3 +77,18 @@ def test_the_hop_in_each_order(registers, columns):
     links, psi = oracle.links(dims), oracle.spinor(dims, columns=columns)
     D = qs.WilsonClover(qs.GaugeField.from_numpy(links, device), mass=0.1)
     assert oracle.error((D @ qs.Spinor.from_numpy(psi, device)).to_numpy(), oracle.dirac(links, psi, 0.1, 0.0)) < 1e-14
+
+
+def test_a_late_read_stays_behind_the_store_that_it_sees():
+    def kernel(x, out, a, index):
+        early = filler = (out[x] + 1).sqrt()
+        for _ in range(40):
+            filler = filler * 0.5 + 1
+        a[x] = filler
+        out[x] = early * a[index[x]]
+
+    sites = Sites(qs.get_device("cpu"), 16)
+    out, a = np.zeros((2, 16, 2))
+    index = Buffer.wrap(sites, REAL, np.arange(16, dtype=np.uint32))
+    qs.Kernel(kernel)(*(Buffer.wrap(sites, REAL, array, 2) for array in (out, a)), index)
+    assert np.allclose(out, 2, rtol=1e-9)

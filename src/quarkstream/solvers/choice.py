@@ -27,7 +27,7 @@ class Costs(NamedTuple):
 
 
 # Fitted to `quarkstream bench` on an H200, and on two cores with AVX2. The fixed cost of a GPU's set-up
-# is about twice its warm one, as a process also has to load kernels and libraries for its first.
+# is well above its warm one, as a process also has to load kernels and libraries for its first.
 _GPU = Costs(Cost(0.015, 0.08, 0.068), Cost(42, 195, 0), Cost(2.2, 3.0, 1.55))
 _CPU = Costs(Cost(0.1, 15, 22), Cost(100, 44_000, 0), Cost(7, 560, 380))
 # Noise has many high modes, so its early rate stays above zero at the critical mass. These fit the fewest products that

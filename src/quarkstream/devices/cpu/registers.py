@@ -81,11 +81,14 @@ def finish_early(nodes: Sequence[Node]) -> list[Node]:
         for arg in node.args:
             heights[arg] = max(heights[arg], heights[node] + (node.op != "cast"))
     moments: dict[Node, int] = {}  # of what is computed here, and not just read
+    stored = set()
     for index, node in enumerate(nodes):
+        if node.op == "store":
+            stored.add(node.attr)
         if computed := [moments[arg] for arg in node.args if arg in moments]:
             is_late = heights[node] <= _TAIL and index - max(computed) > _GAP and node.op not in ("load", "store")
             moments[node] = max(computed) if is_late else index
-        elif node.op not in ("load", "cast"):
+        elif node.op not in ("load", "cast") or node.attr in stored:  # a load may not pass a store
             moments[node] = index
     places = {node: moments.get(node, index) for index, node in enumerate(nodes)}
     for node in reversed(nodes):
