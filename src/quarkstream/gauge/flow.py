@@ -1,6 +1,7 @@
 """The gradient flow, and the scales t0 and w0 that it defines."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 
 import numpy as np
@@ -45,12 +46,16 @@ class Flow:
     @property
     def t0(self) -> float | None:
         """The time at which t² E = 0.3, or None if the flow ended sooner."""
-        return flow_scales(self.time, self.energy)[0]
+        return self._scales[0]
 
     @property
     def w0(self) -> float | None:
         """The root of the time at which t d(t² E)/dt = 0.3, or None if the flow ended sooner."""
-        return flow_scales(self.time, self.energy)[1]
+        return self._scales[1]
+
+    @cached_property
+    def _scales(self) -> tuple[float | None, float | None]:
+        return flow_scales(self.time, self.energy)
 
 
 def flow_scales(time: np.ndarray, energy: np.ndarray) -> tuple[float | None, float | None]:

@@ -21,7 +21,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Flow a gauge field: E(t), topological charge, t0 and w0."""
-    from quarkstream.gauge.flow import flow_scales, flow_times, gradient_flow
+    from quarkstream.gauge.flow import flow_times, gradient_flow
     from quarkstream.io import load_gauge
 
     action = action.lower()
@@ -33,7 +33,7 @@ def command(
         U = load_gauge(file, device, parse_dims(dims) if dims else None)
         flow = gradient_flow(U, step, until, action, measure_every)
     columns = {name: getattr(flow, name) for name in ("time", "energy", "spatial_energy", "temporal_energy", "charge")}
-    scales = dict(zip(("t0", "w0"), flow_scales(flow.time, flow.energy)))
+    scales = {"t0": flow.t0, "w0": flow.w0}
     if as_json:
         return print_json({"file": file, "action": action, "step": step, **columns, **scales})
     rows = zip(flow.time, flow.energy, flow.charge)

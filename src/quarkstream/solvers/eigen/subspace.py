@@ -129,10 +129,8 @@ def _converge(space: _Subspace, count: int, tol: float) -> tuple[np.ndarray, np.
         slow, best = (0, worst) if worst < best / 4 else (slow + 1, best)
         # The basis may end inside a cluster of eigenvalues, which no filter can part. A wider one holds all of it.
         wider = space.size * 3 // 2 + 1
-        can_grow = fits(problem.lattice, space.bytes_for(wider)) and space.size < min(
-            problem.dimension, 2 * count + 500
-        )
-        if slow >= 2 and worst > _ROUNDING * upper and can_grow:
+        should_grow = slow >= 2 and worst > _ROUNDING * upper and space.size < min(problem.dimension, 2 * count + 500)
+        if should_grow and fits(problem.lattice, space.bytes_for(wider)):
             space.refresh()
             space.grow(wider)
             values, residuals = space.rotate()

@@ -80,7 +80,8 @@ class Multigrid:
         self.lattice, self.device = D.lattice, D.lattice.device
         self.U, self._definition, self._diagonal = D.U, _definition(D), D.diagonal
         require_memory(self.lattice, setup_bytes(D, self.plan), "the multigrid set-up")
-        self._waits = self._is_short(D)  # a GPU can reuse what a stage has dropped only once that stage has run
+        # A GPU can reuse what a stage has dropped only once that stage has run.
+        self._waits = self.device.is_gpu and self._is_short(D)
         self._lock, self._latest = threading.Lock(), threading.local()
 
         def build_nothing(stand_in: WilsonClover) -> None:
