@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from quarkstream.dataflow import load_machine
-from quarkstream.dataflow.gemm.formats import Format
-from quarkstream.dataflow.gemm.tiling import Grid, Tiling
-from quarkstream.dataflow.gemm.timing import estimate, gemm, simulate, steady_state
-from quarkstream.dataflow.gemm.values import multiply
+from quarkstream.room.gemm.formats import Format
+from quarkstream.room.gemm.tiling import Grid, Tiling
+from quarkstream.room.gemm.timing import estimate, gemm, simulate, steady_state
+from quarkstream.room.gemm.values import multiply
 
 MACHINES = {name: load_machine(name) for name in ("sunway", "maia200")}
 MAIA_TYPES = ["fp32", "fp16", "bf16", "fp8", "fp8_e5m2", "fp6", "fp6_e3m2", "fp4", "mxfp8", "mxfp6", "mxfp4"]
@@ -77,3 +77,10 @@ def test_the_estimate_follows_the_simulation(name, shape, dtype, bound):
 def test_a_bare_roofline_machine_runs_at_its_roof():
     assert gemm("tecorigin", 8192, 8192, 8192, "fp16").share_of_peak == pytest.approx(1)
     assert gemm("a100", 1, 8192, 8192, "fp16").share_of_bandwidth == pytest.approx(1)
+
+
+def test_the_released_names_are_the_same_functions():
+    from quarkstream.dataflow.gemm.timing import gemm as released_gemm
+    from quarkstream.dataflow.gemm.values import multiply as released_multiply
+
+    assert (released_gemm, released_multiply) == (gemm, multiply)

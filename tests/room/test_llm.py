@@ -1,9 +1,9 @@
 import pytest
 
-from quarkstream.dataflow.llm import serving
-from quarkstream.dataflow.llm.config import model_from_config
-from quarkstream.dataflow.llm.model import QWEN25_7B
 from quarkstream.errors import InputError, OutOfMemoryError
+from quarkstream.room.llm import serving
+from quarkstream.room.llm.config import model_from_config
+from quarkstream.room.llm.model import QWEN25_7B
 
 
 def config(family, layers, hidden, ffn, heads, kv_heads, vocabulary, **more):

@@ -13,10 +13,10 @@ from quarkstream.errors import InputError, OutOfMemoryError
 from quarkstream.kernel.ir import F32, F64
 from quarkstream.kernel.storage import SPINOR
 from quarkstream.lattice import ODD, Field
-from quarkstream.planning.hop import hop_arguments, predict_hop
-from quarkstream.planning.launches import record
-from quarkstream.planning.placement import cuts, place
-from quarkstream.planning.scaling import scaling
+from quarkstream.room.lattice.hop import hop_arguments, predict_hop
+from quarkstream.room.lattice.launches import record
+from quarkstream.room.lattice.placement import cuts, place
+from quarkstream.room.lattice.scaling import scaling
 from quarkstream.solvers.krylov import DEGREE
 
 

@@ -3,10 +3,10 @@ from statistics import median
 
 import pytest
 
-from quarkstream.dataflow.llm.model import Model
-from quarkstream.planning.measured import h200_comparisons
-from quarkstream.planning.tables import all_tables
-from quarkstream.planning.validation import published_rows
+from quarkstream.room.llm.model import Model
+from quarkstream.room.validation.measured import h200_comparisons
+from quarkstream.room.validation.published import published_rows
+from quarkstream.room.validation.tables import all_tables
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from quarkstream.devices.simulated.device import SimulatedDevice
 from quarkstream.kernel.storage import COLOUR_VECTOR
 from quarkstream.lattice import EVEN, Field
 from quarkstream.lattice.ranks import divided
-from quarkstream.planning.hop import hop_arguments, predict_hop
+from quarkstream.room.lattice.hop import hop_arguments, predict_hop
 
 CHIPS = ["sunway", "maia200"]
 

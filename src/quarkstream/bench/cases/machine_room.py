@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 
 from quarkstream.bench.case import Bench, case
 from quarkstream.bench.result import Result
-from quarkstream.dataflow.gemm.timing import gemm
-from quarkstream.dataflow.llm import serving
-from quarkstream.dataflow.llm.model import QWEN25_7B
 from quarkstream.dataflow.network.collectives import collective
 from quarkstream.dataflow.network.execution import run_packets
 from quarkstream.dataflow.network.packets import Conditions
 from quarkstream.dataflow.network.section import network_of
-from quarkstream.planning.scaling import scaling
+from quarkstream.room.gemm.timing import gemm
+from quarkstream.room.lattice.scaling import scaling
+from quarkstream.room.llm import serving
+from quarkstream.room.llm.model import QWEN25_7B
 
 
 @case

@@ -6,9 +6,9 @@ from quarkstream.cli.output import print_json
 
 def command(as_json: Json = False) -> None:
     """Check the simulated machines against real ones. It prints published and H200 figures beside predictions."""
-    from quarkstream.planning.measured import h200_comparisons
-    from quarkstream.planning.tables import all_tables
-    from quarkstream.planning.validation import published_rows
+    from quarkstream.room.validation.measured import h200_comparisons
+    from quarkstream.room.validation.published import published_rows
+    from quarkstream.room.validation.tables import all_tables
 
     rows, h200 = published_rows(), h200_comparisons()
     if not as_json:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def headline(machine: Machine, workload: str, chips: int, seconds: float, bound: str) -> dict[str, Any]:
     """What every prediction starts with. A roofline machine has no clock, so no cycles."""
-    from quarkstream.dataflow.sustained import running_cost
+    from quarkstream.room.sustained import running_cost
 
     cycles = machine.parts and seconds * machine.parts.hertz
     result = {"machine": machine.name, "simulated": True, "workload": workload, "chips": chips, "seconds": seconds}

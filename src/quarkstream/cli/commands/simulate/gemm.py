@@ -25,11 +25,11 @@ def command(
     as_json: Json = False,
 ) -> None:
     """The time of C = A B on one chip, with the best tiles found."""
-    from quarkstream.dataflow.gemm.timing import gemm
-    from quarkstream.dataflow.gemm.values import error_on_random_data
     from quarkstream.dataflow.perfetto import write_parts
     from quarkstream.dataflow.plots import plot_roofline
-    from quarkstream.dataflow.sustained import activation_type
+    from quarkstream.room.gemm.timing import gemm
+    from quarkstream.room.gemm.values import error_on_random_data
+    from quarkstream.room.sustained import activation_type
 
     machine = machine_of(context)
     time = gemm(machine, m, n, k, dtype or activation_type(machine), full)

@@ -32,7 +32,7 @@ def command(
     from quarkstream.devices.simulated.device import SimulatedDevice
     from quarkstream.dirac.hop import apply_hop
     from quarkstream.kernel.ir import F32, F64
-    from quarkstream.planning.hop import hop_arguments, predict_hop
+    from quarkstream.room.lattice.hop import hop_arguments, predict_hop
 
     device = SimulatedDevice(machine_of(context))
     arguments = hop_arguments(device, parse_dims(dims), F32 if precision == 32 else F64, columns)

@@ -28,9 +28,9 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Serving a language model. It gives the time to the first token and per token, memory and the largest batch."""
-    from quarkstream.dataflow.llm import serving
     from quarkstream.dataflow.perfetto import write_parts
-    from quarkstream.dataflow.sustained import running_cost
+    from quarkstream.room.llm import serving
+    from quarkstream.room.sustained import running_cost
 
     machine, prompt = machine_of(context), prompt or tokens
     on = serving.deploy(machine, config, chips, tensor, expert, dtype, kv_dtype, variant, max(tokens, prompt))

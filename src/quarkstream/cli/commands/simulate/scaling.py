@@ -28,8 +28,8 @@ def command(
 ) -> None:
     """Strong or weak scaling of the hop or a Krylov solver. Each number of chips gets its best split."""
     from quarkstream.dataflow.perfetto import write_parts
-    from quarkstream.dataflow.sustained import running_cost
-    from quarkstream.planning.scaling import scaling
+    from quarkstream.room.lattice.scaling import scaling
+    from quarkstream.room.sustained import running_cost
 
     machine = machine_of(context)
     extents, counts = parse_numbers("--dims", dims, 4), parse_numbers("--chips", chips)

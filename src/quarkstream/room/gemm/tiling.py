@@ -7,8 +7,8 @@ import numpy as np
 
 from quarkstream.dataflow.chip import Chip
 from quarkstream.dataflow.dtypes import MX_BLOCK
-from quarkstream.dataflow.gemm.formats import Format, Product
 from quarkstream.errors import InputError
+from quarkstream.room.gemm.formats import Format, Product
 
 
 class Grid(NamedTuple):

@@ -5,12 +5,12 @@ from itertools import product as cartesian
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quarkstream.dataflow.gemm.formats import Format, Product
-from quarkstream.dataflow.gemm.programs import build
-from quarkstream.dataflow.gemm.tiling import Tiling, search
 from quarkstream.dataflow.machine import Machine, load_machine
 from quarkstream.dataflow.memory import Region
 from quarkstream.errors import InputError
+from quarkstream.room.gemm.formats import Format, Product
+from quarkstream.room.gemm.programs import build
+from quarkstream.room.gemm.tiling import Tiling, search
 
 MOST_CHECKED = 2**22
 

@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from math import ceil, log, sqrt
 
-from quarkstream.dataflow.gemm.formats import Format, Product
-from quarkstream.dataflow.gemm.timing import estimate
-from quarkstream.dataflow.llm.model import Matrix, Model
 from quarkstream.dataflow.machine import Machine
 from quarkstream.dataflow.network.collectives import collective
 from quarkstream.dataflow.network.description import Network
-from quarkstream.dataflow.sustained import activation_type, sustained
+from quarkstream.room.gemm.formats import Format, Product
+from quarkstream.room.gemm.timing import estimate
+from quarkstream.room.llm.model import Matrix, Model
+from quarkstream.room.sustained import activation_type, sustained
 
 ACTIVATION_BYTES = 2
 

@@ -6,10 +6,10 @@ They are from `quarkstream bench dense-gemm dense-decode`, with torch 2.11 and C
 from dataclasses import replace
 from typing import NamedTuple
 
-from quarkstream.dataflow.gemm.timing import gemm
-from quarkstream.dataflow.llm import serving
-from quarkstream.dataflow.llm.model import QWEN25_7B
 from quarkstream.dataflow.machine import load_machine
+from quarkstream.room.gemm.timing import gemm
+from quarkstream.room.llm import serving
+from quarkstream.room.llm.model import QWEN25_7B
 
 # BF16, by m, n and k. The machine's share of peak and its time for a kernel are fitted to these.
 GEMM = {

@@ -4,15 +4,15 @@ import os
 from math import ceil
 
 from quarkstream.arguments import whole_number
-from quarkstream.dataflow.gemm.formats import Format
-from quarkstream.dataflow.llm.config import read_model
-from quarkstream.dataflow.llm.model import Model
-from quarkstream.dataflow.llm.step import ACTIVATION_BYTES, Deployment, Step
 from quarkstream.dataflow.machine import Machine, load_machine
 from quarkstream.dataflow.network.section import network_of
 from quarkstream.dataflow.plots import plot_curves
-from quarkstream.dataflow.sustained import activation_type
 from quarkstream.errors import InputError, OutOfMemoryError
+from quarkstream.room.gemm.formats import Format
+from quarkstream.room.llm.config import read_model
+from quarkstream.room.llm.model import Model
+from quarkstream.room.llm.step import ACTIVATION_BYTES, Deployment, Step
+from quarkstream.room.sustained import activation_type
 
 USUAL_TENSOR_PARALLELISM = 8
 WORKING_TOKENS = 8192  # whose activations are in memory at once; a longer prompt goes through in pieces

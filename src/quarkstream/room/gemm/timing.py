@@ -7,13 +7,13 @@ from math import lcm
 
 import numpy as np
 
-from quarkstream.dataflow.gemm.formats import Format, Product
-from quarkstream.dataflow.gemm.programs import build
-from quarkstream.dataflow.gemm.tiling import Tiling, search, uses_summa
 from quarkstream.dataflow.machine import Machine, load_machine
 from quarkstream.dataflow.run import Run
-from quarkstream.dataflow.sustained import sustained
 from quarkstream.errors import InputError, OutOfMemoryError
+from quarkstream.room.gemm.formats import Format, Product
+from quarkstream.room.gemm.programs import build
+from quarkstream.room.gemm.tiling import Tiling, search, uses_summa
+from quarkstream.room.sustained import sustained
 
 FINALISTS = 3  # tilings that are simulated, of those that the estimate ranks
 SAMPLE_MULTIPLICATIONS = 4000  # a program with more than this is timed from its steady state

@@ -4,12 +4,12 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from quarkstream.dataflow.gemm.timing import gemm
-from quarkstream.dataflow.llm import serving
-from quarkstream.dataflow.llm.model import QWEN25_7B
 from quarkstream.dataflow.machine import Machine, load_machine
 from quarkstream.dataflow.network.collectives import collective, speed_of_light
 from quarkstream.dataflow.network.section import network_of
+from quarkstream.room.gemm.timing import gemm
+from quarkstream.room.llm import serving
+from quarkstream.room.llm.model import QWEN25_7B
 
 
 class Row(NamedTuple):

@@ -11,11 +11,11 @@ from itertools import product as cartesian
 import numpy as np
 
 from quarkstream.dataflow.core import Core
-from quarkstream.dataflow.gemm.formats import Format
-from quarkstream.dataflow.gemm.tiling import Tiling, buffers, uses_summa
 from quarkstream.dataflow.machine import Machine
 from quarkstream.dataflow.memory import Memory, Region
 from quarkstream.dataflow.program import Program
+from quarkstream.room.gemm.formats import Format
+from quarkstream.room.gemm.tiling import Tiling, buffers, uses_summa
 
 
 class _Worker:

@@ -10,11 +10,11 @@ from quarkstream.dataflow.machine import Machine, load_machine
 from quarkstream.dataflow.network.description import Network
 from quarkstream.dataflow.network.section import network_of
 from quarkstream.dataflow.plots import plot_curves
-from quarkstream.dataflow.sustained import sustained
 from quarkstream.errors import InputError, OutOfMemoryError
-from quarkstream.planning.launches import Workload, record
-from quarkstream.planning.placement import cuts, grown
-from quarkstream.planning.point import Point, time_point
+from quarkstream.room.lattice.launches import Workload, record
+from quarkstream.room.lattice.placement import cuts, grown
+from quarkstream.room.lattice.point import Point, time_point
+from quarkstream.room.sustained import sustained
 
 FINALISTS = 3  # cuts that are routed over the network, of those with the least surface
 

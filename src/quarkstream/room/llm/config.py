@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from quarkstream.dataflow.llm.families import UNGATED, spelled_out
-from quarkstream.dataflow.llm.model import Experts, Latent, Model
 from quarkstream.errors import InputError
+from quarkstream.room.llm.families import UNGATED, spelled_out
+from quarkstream.room.llm.model import Experts, Latent, Model
 
 MAX_FILE_BYTES = 2**24
 

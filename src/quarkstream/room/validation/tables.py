@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from statistics import median
 
-from quarkstream.planning.measured import Comparison
-from quarkstream.planning.validation import Row
+from quarkstream.room.validation.measured import Comparison
+from quarkstream.room.validation.published import Row
 
 
 def _table(header: str, alignment: str, rows: Iterable[Sequence[str]]) -> str:

@@ -10,10 +10,10 @@ from quarkstream.dataflow.machine import Machine
 from quarkstream.dataflow.network.collectives import collective
 from quarkstream.dataflow.network.description import Network
 from quarkstream.dataflow.network.fabric import fabric_of
-from quarkstream.dataflow.sustained import sustained
 from quarkstream.devices.simulated.search import room_for_a_buffer
-from quarkstream.planning.launches import Launch, Workload
-from quarkstream.planning.placement import Cut, place
+from quarkstream.room.lattice.launches import Launch, Workload
+from quarkstream.room.lattice.placement import Cut, place
+from quarkstream.room.sustained import sustained
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The machine room: how long jobs take on modelled machines, what limits them, and what they cost."""

@@ -1,0 +1,1 @@
+"""Lattice kernels and solves on many modelled chips."""
