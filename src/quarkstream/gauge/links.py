@@ -14,6 +14,7 @@ from quarkstream.kernel.ir import F64, Type
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField, Lattice
+from quarkstream.lattice.boundary import SliceWeights
 
 _UNITARITY = 1e-4  # far above the rounding of any file
 
@@ -36,17 +37,18 @@ class Links(tuple[Field, ...]):
 
 
 @Kernel
-def _split(x: Site, links: Any, U: Any, strays: Any) -> None:
-    for field, matrix in zip(links, U[x]):
-        field[x] = rows = orthonormal(matrix)
+def _split(x: Site, links: Any, U: Any, exists: tuple[SliceWeights, ...], strays: Any) -> None:
+    for field, matrix, weight in zip(links, U[x], exists):
+        field[x] = rows = where(weight.at(x) > 0, orthonormal(matrix), 0)
         strays.accumulate(where(norm2(complete(rows) - matrix) < _UNITARITY**2, 0, 1))
 
 
 def split(U: GaugeField, precision: Type | None = None) -> Links:
-    """The links of U, made unitary to rounding."""
+    """The links of U, made unitary to rounding. Missing ones stay zero."""
+    boundary = U.boundary
     links, strays = Links(U.lattice, precision or U.precision), Scalars(U.device)
     with least_bytes(U.nbytes):
-        _split(links, U, strays)
+        _split(links, U, [boundary.links(mu) for mu in ALL_DIRECTIONS], strays)
     if number := int(strays.get()[0]):
         raise InputError(f"{number} links of the gauge field are not SU(3) matrices")
     return links

@@ -4,6 +4,7 @@ from math import prod
 
 from quarkstream.errors import InputError
 from quarkstream.kernel.storage import LINKS, SPINOR, Element, Layout
+from quarkstream.lattice.boundary import Boundary, recognise
 from quarkstream.lattice.field import Field
 
 
@@ -17,6 +18,11 @@ class GaugeField(Field):
 
     ELEMENT = LINKS
     _site_axis = 1
+
+    @property
+    def boundary(self) -> Boundary:
+        """Periodic or open in time. It is read from the links each time, so under MPI all ranks must ask together."""
+        return recognise(self, self.lattice)
 
     def _check_values(self) -> None:
         """One pass on the device. Its sum runs over the ranks, so all of them raise."""
