@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from quarkstream.errors import InputError
+from quarkstream.files import check_replaceable
 
 SolverName = Literal["auto", "bicgstab", "cg", "multigrid"]
 SOLVERS: tuple[str, ...] = get_args(SolverName)
@@ -47,14 +48,19 @@ def check_tol(tol: Any, name: str = "tol") -> float:
     return float(number)
 
 
-def check_target(path: Path) -> None:
-    """Refuse, before any work, a path that could not be written. The caller puts its name in front of the error."""
+def check_target(path: Path, kind: str | None = None) -> None:
+    """Refuse, before any work, a path that could not be written, or that holds data of another `kind`.
+
+    The caller puts its name in front of the error.
+    """
     if path.exists() and not path.is_file():
         raise InputError("this is a folder or a device, not a file to write")
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent}")
     if not os.access(path.parent, os.W_OK | os.X_OK):
         raise InputError(f"the folder {path.parent} is not writable")
+    if kind:
+        check_replaceable(path, kind)
 
 
 def parse_numbers(name: str, text: str, count: int | None = None) -> tuple[int, ...]:

@@ -37,7 +37,7 @@ def naming(path: os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except (InputError, OutOfMemoryError, ConvergenceError) as error:
-        raise type(error)(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
     except OSError as error:
         if error.errno is None:
             raise

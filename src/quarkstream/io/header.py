@@ -10,7 +10,6 @@ from quarkstream.io.checksums import Checksum, RotatedCrcs
 from quarkstream.io.orders import NATURAL, Order
 
 Dims = tuple[int, int, int, int]
-PROBE_BYTES = 1 << 16  # enough to recognise any format, and to hold a text header
 
 
 @dataclass(frozen=True)

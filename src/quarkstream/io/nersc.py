@@ -6,8 +6,9 @@ from typing import BinaryIO
 import numpy as np
 
 from quarkstream.errors import InputError
+from quarkstream.files import PROBE_BYTES
 from quarkstream.io.checksums import WordSum
-from quarkstream.io.header import PROBE_BYTES, Dims, Header, stated_integer, stated_real
+from quarkstream.io.header import Dims, Header, stated_integer, stated_real
 from quarkstream.io.orders import NATURAL, TWO_ROWS
 from quarkstream.lattice.geometry import check_dims
 

@@ -11,6 +11,7 @@ from quarkstream import progress
 from quarkstream.arguments import check_target
 from quarkstream.devices import Device, Kernel, Scalars
 from quarkstream.errors import InputError, naming
+from quarkstream.files import PROPAGATORS
 from quarkstream.io.checksums import NoChecksum
 from quarkstream.io.hdf5 import reading_hdf5
 from quarkstream.io.header import Header
@@ -66,7 +67,7 @@ def save_propagator(
     with naming(path):
         if not named or not all(isinstance(field, Propagator) and field.columns == 12 for field in named.values()):
             raise InputError("save_propagator takes a Propagator, or a dict of them by name")
-        check_target(path)
+        check_target(path, PROPAGATORS)
         ranks = next(iter(named.values())).lattice.ranks
         with shared_atomic_path(path, ranks) as temporary:
             offsets = ranks.broadcast(_reserve(temporary, named, record_xml) if ranks.is_root else {})

@@ -40,7 +40,7 @@ def command(
         loaded = GaugeReader(source, device, parse_dims(dims) if dims else None).load()
         exact = 64 if loaded.header.order is TWO_ROWS else loaded.header.precision  # the third row is computed
         precision = precision or (exact if exact in FORMATS[format].precisions else None)
-        header = write_gauge(target, loaded.U, format, precision)
+        header = write_gauge(target, loaded.U, format, precision, force)
     if as_json:
         return print_json(
             {

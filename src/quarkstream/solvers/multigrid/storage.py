@@ -50,7 +50,7 @@ def save_setup(
 
     path, device, fingerprint = _own_file(path, U), U.device, _fingerprint(U)
     with naming(path):
-        check_target(path)
+        check_target(path, FORMAT)
     rounded = device.empty(24 * fine.columns * U.lattice.local_volume, np.float16)
     fine.write_to(rounded)
     # Through a Python file, so that a full disk is an ordinary error and not one inside the HDF5 library.
