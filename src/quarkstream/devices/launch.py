@@ -12,9 +12,10 @@ from quarkstream.devices.work import count
 from quarkstream.errors import InputError, KernelError
 from quarkstream.kernel.ir import F64, Type, widest
 from quarkstream.kernel.trace import Trace
-from quarkstream.kernel.tracer import Group, Number, Signature, Slot
+from quarkstream.kernel.tracer import Constants, Group, Number, Signature, Slot
 
 _slot = cache(Slot)  # every launch would make these anew
+_MOST_CONSTANTS = 4096
 
 
 def launch_trace(traced: Trace, buffers: list[Buffer], numbers: list[float], over: Sites | None = None) -> None:
@@ -28,7 +29,8 @@ class Kernel:
     """A function of one site, `function(x, *arguments)`, that runs on all sites and columns when called.
 
     Buffers become arrays in the kernel, and floats, complex numbers and `np.uint32` become run-time numbers. Tuples,
-    named or not, may hold any of these. Every other argument is a constant, and a new value compiles a new kernel.
+    named or not, may hold any of these. Every other argument, such as a NumPy array, is a constant, and a new value
+    compiles a new kernel.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -85,5 +87,7 @@ def _describe(argument: Any, buffers: list[Buffer], numbers: list[float]) -> Any
         numbers.append(float(argument))
         return Number(len(numbers) - 1, "integer" if isinstance(argument, np.uint32) else "real")
     if isinstance(argument, np.ndarray):
-        raise KernelError("a kernel takes fields and Scalars, not arrays: convert it, or pass a tuple of numbers")
+        if argument.dtype.kind not in "biufc" or argument.size > _MOST_CONSTANTS:
+            raise KernelError(f"an array for a kernel holds at most {_MOST_CONSTANTS} numbers: make it a Field")
+        return Constants(argument.dtype.str, argument.shape, argument.tobytes())
     return argument

@@ -35,7 +35,7 @@ def _name(value: Any) -> str:
     """Text that stands for `value` in any process. Users' functions and closures have none: they can change unseen."""
     if isinstance(value, tuple):
         return f"({','.join(map(_name, value))}){_name(type(value))}"
-    if value is None or isinstance(value, int | str | Type | Layout):
+    if value is None or isinstance(value, int | str | bytes | Type | Layout):
         return repr(value)
     is_ours = isinstance(value, type | FunctionType) and value.__module__.startswith("quarkstream.")
     if value is tuple or (is_ours and "<" not in value.__qualname__):

@@ -239,3 +239,6 @@ class Complex:
 
     def conjugate(self) -> "Complex":
         return Complex(self.real, -self.imag)
+
+    def exp(self) -> Any:
+        return Complex(np.cos(self.imag), np.sin(self.imag)) * np.exp(self.real)

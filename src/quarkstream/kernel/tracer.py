@@ -33,11 +33,19 @@ class Group(NamedTuple):
     items: tuple[Any, ...]
 
 
+class Constants(NamedTuple):
+    """Stands for a NumPy array in a kernel's arguments, by its value."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
+
+
 class Signature(NamedTuple):
     """Everything that the trace of a kernel depends on."""
 
     function: Callable[..., None]
-    arguments: tuple[Any, ...]  # Slots, Numbers, Groups and constants
+    arguments: tuple[Any, ...]  # Slots, Numbers, Groups, Constants and other constants
     storages: tuple[Storage, ...]
     precision: Type
     columns: int
@@ -171,6 +179,8 @@ def trace(signature: Signature) -> Trace:
         if isinstance(argument, Group):
             items = map(symbolic, argument.items)
             return tuple(items) if argument.kind is tuple else argument.kind(*items)
+        if isinstance(argument, Constants):
+            return np.frombuffer(argument.data, argument.dtype).reshape(argument.shape).copy()
         if not isinstance(argument, Number):
             return argument
         if argument.kind == "complex":
