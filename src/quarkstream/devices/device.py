@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -25,12 +25,39 @@ Step = Callable[[], None]  # a launch with all its arguments bound; it keeps its
 _recording: ContextVar[Program | None] = ContextVar("recording", default=None)
 
 
+class Launch(NamedTuple):
+    trace: Trace
+    sites: Sites
+    buffers: Sequence[Buffer]
+    numbers: Sequence[float]
+
+
+class Recorded(NamedTuple):
+    """A `Launch`, or something with its own rule of differentiation, and the steps that carry it out."""
+
+    launch: Any
+    steps: list[Step]
+    work: Work
+
+
+def launch_on(launch: Launch) -> None:
+    """Count its work. A recording also keeps what was launched, so that it can be differentiated."""
+    (trace, sites, buffers, numbers), program = launch, _recording.get()
+    steps, launches = (len(program.steps), len(program.launches)) if program else (0, 0)
+    sites.launch(trace, buffers, numbers)
+    work = (trace.flops * sites.count, trace.bytes * sites.count, trace.single_flops * sites.count)
+    count(*work)
+    if program:  # halos may have launched kernels of their own
+        program.launches[launches:] = [Recorded(launch, program.steps[steps:], Work(*work))]
+
+
 class Program:
     """Launches recorded by `Device.record`. Calling it runs them again on the same buffers."""
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
+    def __init__(self, device: Device, runs: bool = False) -> None:
+        self.device, self.runs = device, runs
         self.steps: list[Step] = []
+        self.launches: list[Recorded] = []
         self.work = Work()
         self._replay: Step | None = None
 
@@ -38,10 +65,13 @@ class Program:
         count(self.work.flops, self.work.bytes, self.work.single_flops)
         if outer := _recording.get():
             outer.steps += self.steps
-            return
+            outer.launches += self.launches
+            if not outer.runs:
+                return
         if self._replay is None:
             self._replay = self.device.fuse(self.steps)
-        self._replay()
+        with self.device.immediately() if outer else nullcontext():
+            self._replay()
 
 
 class Device(ABC):
@@ -154,13 +184,16 @@ class Device(ABC):
         """Run `step`, or record it if this thread is recording."""
         if program := _recording.get():
             program.steps.append(step)
+            if program.runs:
+                with self.immediately():
+                    step()
         else:
             step()
 
     @contextmanager
-    def record(self) -> Iterator[Program]:
-        """Record this thread's launches instead of running them. Run-time numbers are recorded by value."""
-        program = Program(self)
+    def record(self, run: bool = False) -> Iterator[Program]:
+        """Record this thread's launches, and with `run` also do them. Run-time numbers are recorded by value."""
+        program = Program(self, run)
         token = _recording.set(program)
         try:
             with counting() as program.work:

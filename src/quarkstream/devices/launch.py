@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from quarkstream.devices.buffer import Buffer, Sites
+from quarkstream.devices.device import Launch, launch_on
 from quarkstream.devices.traces import traced_once
-from quarkstream.devices.work import count
 from quarkstream.errors import InputError, KernelError
 from quarkstream.kernel.ir import F64, Type, widest
 from quarkstream.kernel.trace import Trace
@@ -20,9 +20,7 @@ _MOST_CONSTANTS = 4096
 
 def launch_trace(traced: Trace, buffers: list[Buffer], numbers: list[float], over: Sites | None = None) -> None:
     """Launch what `Kernel.trace` returned, by default on the sites of the first buffer, and count its work."""
-    sites = over or buffers[0].sites
-    sites.launch(traced, buffers, numbers)
-    count(traced.flops * sites.count, traced.bytes * sites.count, traced.single_flops * sites.count)
+    launch_on(Launch(traced, over or buffers[0].sites, buffers, numbers))
 
 
 class Kernel:

@@ -37,6 +37,8 @@ def _name(value: Any) -> str:
         return f"({','.join(map(_name, value))}){_name(type(value))}"
     if value is None or isinstance(value, int | str | bytes | Type | Layout):
         return repr(value)
+    if isinstance(value, Trace) and value.key:
+        return value.key
     is_ours = isinstance(value, type | FunctionType) and value.__module__.startswith("quarkstream.")
     if value is tuple or (is_ours and "<" not in value.__qualname__):
         return f"{value.__module__}.{value.__qualname__}"

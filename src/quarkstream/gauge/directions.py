@@ -10,9 +10,9 @@ from typing import Any
 from quarkstream.devices import Kernel
 from quarkstream.devices.launch import launch_trace
 from quarkstream.errors import InputError
-from quarkstream.gauge.reordering import launch_both_parities, moved
 from quarkstream.kernel.trace import Displacement, Trace
 from quarkstream.lattice import Field, LatticeSites
+from quarkstream.lattice.reordering import launch_both_parities, moved
 
 ALL_DIRECTIONS = (0, 1, 2, 3)
 Directions = str | Sequence[int | str]

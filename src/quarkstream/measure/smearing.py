@@ -12,10 +12,10 @@ from quarkstream.devices import Kernel
 from quarkstream.devices.work import least_bytes
 from quarkstream.dirac.laplace import check_laplacian, spatial_neighbours, spins_as_columns
 from quarkstream.dirac.wilson import QuarkField
-from quarkstream.gauge.reordering import launch_both_parities
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField
+from quarkstream.lattice.reordering import launch_both_parities
 from quarkstream.measure.checks import check_momenta
 from quarkstream.measure.projection import AT_REST, reading_once
 from quarkstream.measure.slices import TimeSlices, occupied_times

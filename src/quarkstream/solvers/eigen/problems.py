@@ -6,11 +6,11 @@ from quarkstream.arguments import require_type
 from quarkstream.devices import Kernel
 from quarkstream.dirac.laplace import spatial_neighbours, spins_as_columns
 from quarkstream.dirac.wilson import WilsonClover, dirac
-from quarkstream.gauge.reordering import launch_both_parities
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import COLOUR_VECTOR, SPINOR
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField
+from quarkstream.lattice.reordering import launch_both_parities
 from quarkstream.solvers.eigen.subspace import Eigenpairs, Problem, lowest_eigenpairs
 
 

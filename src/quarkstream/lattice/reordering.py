@@ -14,7 +14,7 @@ from quarkstream.devices.launch import launch_trace
 from quarkstream.devices.traces import derived
 from quarkstream.kernel.ir import Node
 from quarkstream.kernel.trace import Displacement, Trace
-from quarkstream.lattice import Lattice
+from quarkstream.lattice.geometry import Lattice
 
 
 class _Visits(Sites):
@@ -22,7 +22,7 @@ class _Visits(Sites):
 
     def __init__(self, lattice: Lattice) -> None:
         super().__init__(lattice.device, lattice.local_volume)
-        self.lattice = lattice
+        self.lattice, self.in_storage_order = lattice, lattice.sites
 
     def neighbours(self, displacement: Displacement) -> Any:
         lattice, key = self.lattice, ("both parities", displacement)
