@@ -19,7 +19,7 @@ def published(data):
 @pytest.mark.parametrize("name", ["openqcd_open", "openqcd_on_milc_l4448"])
 def test_openqcd_actions_and_force_norms(published, data, device, name):
     entry = published[name]
-    U = qs.load_gauge(data / entry.get("file", entry.get("gauge_file")), device=device).U
+    U = qs.load_gauge(data / entry.get("file", entry.get("gauge_file")), device=device)
     U = join(U.like(qs.F64), split(U, qs.F64))
     for values in entry["sets"]:
         action = qs.GaugeAction.named("wilson", 6.0, c1=(1 - values["c0"]) / 8, cG=values["cG"])
@@ -31,7 +31,7 @@ def test_openqcd_actions_and_force_norms(published, data, device, name):
 def test_milc_one_loop_action(published, data, name):
     entry = published[name]
     action = qs.GaugeAction.one_loop(*(entry["parameters"][key] for key in ("beta", "u0", "flavours")))
-    U = qs.load_gauge(data / entry["file"], device="cpu").U
+    U = qs.load_gauge(data / entry["file"], device="cpu")
     assert action.value(U) == pytest.approx(entry["values"]["gauge_action"], rel=1e-7)
 
 
@@ -42,7 +42,7 @@ def test_force_through_stout_smearing(device, boundary):
     def smeared_action(U):
         return action(join(U.like(), stout_links(split(U), U.boundary, 0.1, 2)))
 
-    slope, expected = slope_of(lambda U: action.value(qs.stout_smear(U, 0.1, 2)), qs.force(smeared_action, U), U)
+    slope, expected = slope_of(lambda U: smeared_action(U)[0].get()[0], qs.force(smeared_action, U), U)
     assert slope == pytest.approx(expected, rel=1e-8)
 
 

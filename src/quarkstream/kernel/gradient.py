@@ -21,11 +21,6 @@ Part = tuple[int, int]  # a slot, and a component of its element
 HERE: Displacement = (0, 0, 0, 0)
 
 
-def _steep(g: Any, slope: Any) -> Any:
-    """For slopes that may be infinite in the branch that a `where` drops."""
-    return where(g == 0, 0, g * slope)
-
-
 # For each operation, a rule for each operand: what its gradient gains from the gradient g of the result r.
 # `a(k)` is the value of operand k. None stands for an operand that has no gradient.
 Rule = Callable[[Any, Callable[[int], Any], Callable[[], Any]], Any]
@@ -35,13 +30,13 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "neg": (lambda g, a, r: -g,),
     "mul": (lambda g, a, r: g * a(1), lambda g, a, r: g * a(0)),
     "fma": (lambda g, a, r: g * a(1), lambda g, a, r: g * a(0), lambda g, a, r: g),
-    "div": (lambda g, a, r: _steep(g, 1 / a(1)), lambda g, a, r: _steep(g, -r() / a(1))),
-    "sqrt": (lambda g, a, r: _steep(g, 0.5 / r()),),
+    "div": (lambda g, a, r: g / a(1), lambda g, a, r: -g * r() / a(1)),
+    "sqrt": (lambda g, a, r: 0.5 * g / r(),),
     "exp": (lambda g, a, r: g * r(),),
-    "log": (lambda g, a, r: _steep(g, 1 / a(0)),),
+    "log": (lambda g, a, r: g / a(0),),
     "sin": (lambda g, a, r: g * a(0).cos(),),
     "cos": (lambda g, a, r: -g * a(0).sin(),),
-    "acos": (lambda g, a, r: _steep(g, -1 / (1 - a(0) * a(0)).sqrt()),),
+    "acos": (lambda g, a, r: -g / (1 - a(0) * a(0)).sqrt(),),
     "fabs": (lambda g, a, r: where(a(0) < 0, -g, g),),
     "floor": (None,),
     "cast": (lambda g, a, r: g,),
@@ -49,6 +44,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "store": (None, None, lambda g, a, r: g),
     "sum": (lambda g, a, r: g,),
 }
+LINEAR = ("add", "sub", "neg", "cast", "select", "store", "sum")
 
 
 class Seed(NamedTuple):
@@ -94,9 +90,20 @@ def downstream(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
     return found
 
 
-def _side_by_side(outputs: list[Node], displacements: Sequence[Displacement], columns: int) -> list[Node]:
+def _perhaps_infinite(nodes: list[Node]) -> set[Node]:
+    """Those that follow a singular function in a branch of `where`. If it is dropped, they must give 0 and not NaN."""
+    found = {node for node in nodes if node.op in ("div", "sqrt", "log", "acos", "exp") and node.type.is_float}
+    for node in nodes:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    branches = reachable([arg for node in nodes if node.op == "select" for arg in node.args[1:]])
+    return {node for node in branches if node in found and node.op not in LINEAR}
+
+
+def _side_by_side(trace: Trace, outputs: list[Node], displacements: Sequence[Displacement], columns: int) -> list[Node]:
     """A copy of `outputs` at minus each displacement, and for each of so many columns. Equal nodes are shared."""
-    graph, nodes, copies = Graph(U32, 1, 0), reachable(outputs), []
+    graph, needed, copies = Graph(U32, 1, 0), set(reachable(outputs)), []
+    nodes = [node for node in trace.nodes if node in needed]
     for column in range(columns or 1):
         for back in displacements:
             twins: dict[Node, Node] = {}
@@ -186,7 +193,7 @@ def adjoint(
     seeded = {(seed.slot, component): seed for seed in seeds for component in seed.components}
     wanted = {(target.slot, component) for target in targets for component in target.components}
     outputs = [node for node in trace.nodes if node.op in ("store", "sum") and node.attr in seeded]
-    nodes = _side_by_side(outputs, displacements, count)
+    nodes = _side_by_side(trace, outputs, displacements, count)
     own = [node for node in nodes if node.op == "load" and node.attr in wanted and node.args[0].attr == HERE]
     active, value = downstream(nodes, own), _Values(x, arrays, numbers, first_column)
 
@@ -198,6 +205,7 @@ def adjoint(
         return value.read(gradient, *place, node.attr[1])
 
     gradients: dict[Node, Any] = {}
+    guarded = _perhaps_infinite(nodes)
     for node in reversed(nodes):
         if node not in active or node.op == "load":
             continue
@@ -210,7 +218,7 @@ def adjoint(
             if (operand := node.args[k]) in active:
                 rule, sign = RULES[node.op][k], node.attr[k // 2] if node.op == "fma" else 1
                 term = rule(g * sign, lambda k: value(node.args[k]), lambda: value(node))  # type: ignore[misc]  # noqa: B023
-                gradients[operand] = gradients.get(operand, 0) + term
+                gradients[operand] = gradients.get(operand, 0) + (where(g == 0, 0, term) if node in guarded else term)
 
     found: dict[Part, Any] = {}
     for node in own:

@@ -4,14 +4,13 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from quarkstream.errors import KernelError
-from quarkstream.kernel.gradient import HERE, Part, differentiable_operands, displacement_of, downstream
+from quarkstream.kernel.gradient import HERE, LINEAR, Part, differentiable_operands, displacement_of, downstream
 from quarkstream.kernel.ir import Node
 from quarkstream.kernel.schedule import reachable
 from quarkstream.kernel.trace import Displacement, Trace
 
 _BUDGET = 3200  # operations. The six staples of a link take 2,500.
 _MOSTLY_SHARED = 0.35  # work that adds no more than this share of itself to a kernel joins it, whatever the size
-_LINEAR = ("add", "sub", "neg", "cast", "store", "sum")
 
 Components = tuple[int, tuple[int, ...]]  # a slot, and components of its element
 
@@ -31,7 +30,7 @@ def _work(trace: Trace, loads: list[Node], useful: set[Node], tag: Any) -> set[A
     steps, needed = set(), []
     for node in active:
         for k in differentiable_operands(node):
-            if node.args[k] in active and node.op not in _LINEAR and (node.op, k) != ("fma", 2):
+            if node.args[k] in active and node.op not in LINEAR and (node.op, k) != ("fma", 2):
                 steps.add((tag, node, k))
                 needed += [node.args[1 - k]] if node.op in ("mul", "fma") else node.args
     return steps | {(tag, node) for node in (*reachable(needed), *(n for n in active if n.op in ("store", "sum")))}

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from quarkstream.devices import Buffer, Program
-from quarkstream.devices.device import Recorded, Step
+from quarkstream.devices.device import Recorded
 from quarkstream.devices.steps import on_host
-from quarkstream.devices.work import Work, count
 from quarkstream.errors import KernelError
 
 # backward(gradients of the inputs, gradients of the outputs). None stands for one that is not wanted, or zero.
@@ -97,13 +96,13 @@ class Tape:
                 entry = self.entries[wrong[0]]
                 stack += [(needed, launched, tries + 1), (entry.keeps | entry.reads, wrong[0], 0)]
             elif launched >= 0:
-                self._launch(self.entries[launched].recorded.steps, self.entries[launched].recorded.work)
+                self._launch(self.entries[launched].recorded)
                 self.held |= dict.fromkeys(self.entries[launched].writes, launched)
 
-    def _launch(self, steps: Sequence[Step], work: Work) -> None:
-        count(work.flops, work.bytes, work.single_flops)
-        for step in steps:
-            self.device.submit(step)
+    def _launch(self, recorded: Recorded) -> None:
+        program = Program(self.device)
+        program.launches, program.steps, program.work = [recorded], recorded.steps, recorded.work
+        program()
 
 
 def _read_by(recorded: Recorded) -> Iterable[Buffer]:
