@@ -5,6 +5,9 @@ import json
 import numpy as np
 import pytest
 from hmc_checks import field_with, slope_of
+from oracle import error
+from standin import GpuStandIn
+from threaded import on_ranks
 
 import quarkstream as qs
 from quarkstream.gauge.links import join, split
@@ -58,3 +61,22 @@ def test_force_of_six_link_loops_and_the_public_smearing(device):
     found = qs.force(lambda U: action(qs.stout_smear(U, 0.1, 3)), U)
     slope, expected = slope_of(lambda U: action.value(qs.stout_smear(U, 0.1, 3)), found, U)
     assert slope == pytest.approx(expected, rel=1e-8)
+
+
+def iwasaki_force(device, boundary):
+    U = field_with(boundary, device, (4, 2, 4, 6))
+    return qs.force(qs.GaugeAction.named("iwasaki", 2.0, cG=1.1), U).to_numpy(whole=True)
+
+
+def test_three_ranks_agree_with_one(device):
+    expected = iwasaki_force(device, "open")
+    for found in on_ranks((1, 1, 1, 3), lambda: iwasaki_force(device, "open")):
+        assert error(found, expected) < 1e-13
+
+
+def test_adjoints_compile_for_a_gpu_and_agree_in_its_layouts():
+    on_gpu, on_cpu = (
+        qs.force(qs.GaugeAction(6.0), field_with("periodic", device, (4, 2, 2, 6))).to_numpy()
+        for device in (GpuStandIn(), "cpu")
+    )
+    assert error(on_gpu, on_cpu) < 1e-13

@@ -162,7 +162,7 @@ class _Values:
             case "number":
                 return self.numbers[node.attr].to(node.type)
             case "load":
-                return self.read(self.arrays[node.attr[0]], *args, node.attr[1])
+                return self.read(self.arrays[node.attr[0]], args[0], args[1], node.attr[1])
             case "fma":
                 return args[0] * args[1] * node.attr[0] + args[2] * node.attr[1]
             case "add" | "sub" if node.type.is_float:
@@ -201,8 +201,8 @@ def adjoint(
         gradient = seeded[node.attr[:2]].gradient
         if gradient is None:
             return 1
-        place = (x.index, value.column(node.attr[2])) if node.op == "sum" else map(value, node.args[:2])
-        return value.read(gradient, *place, node.attr[1])
+        site, column = (x.index, value.column(node.attr[2])) if node.op == "sum" else map(value, node.args[:2])
+        return value.read(gradient, site, column, node.attr[1])
 
     gradients: dict[Node, Any] = {}
     guarded = _perhaps_infinite(nodes)

@@ -27,7 +27,8 @@ class Gather(NamedTuple):
 def _work(trace: Trace, loads: list[Node], useful: set[Node], tag: Any) -> set[Any]:
     """Stands for the operations that find the gradient of `loads`, so that a union counts shared ones once."""
     active = downstream(trace.nodes, loads) & useful
-    steps, needed = set(), []
+    steps: set[Any] = set()
+    needed: list[Node] = []
     for node in active:
         for k in differentiable_operands(node):
             if node.args[k] in active and node.op not in LINEAR and (node.op, k) != ("fma", 2):
