@@ -54,6 +54,13 @@ def flow(U, action):
     return np.array([result.energy, result.charge])
 
 
+def open_field(U):
+    U = qs.random_gauge(U.lattice, 0.2, seed=1, boundary="open")
+    flowed = qs.gradient_flow(U, 0.02, 0.04)
+    by_slice = flowed.energy_by_slice, flowed.charge_by_slice, flowed.plaquette_energy_by_slice
+    return np.concatenate([by_slice, flowed.energy, whole(flowed.U), qs.wilson_loops(U, 1, 2), qs.plaquette(U)], None)
+
+
 FEATURES = {
     "random": lambda U, _: np.append(whole(U), whole(qs.noise_source(U.lattice, 3, seed=3))),
     "plaquette": lambda U, _: qs.plane_plaquettes(U),
@@ -65,10 +72,11 @@ FEATURES = {
     "hyp": lambda U, _: whole(qs.hyp_smear(U)),
     "wilson-flow": lambda U, _: flow(U, "wilson"),
     "symanzik-flow": lambda U, _: flow(U, "symanzik"),
+    "open-field": lambda U, _: open_field(U),
     "loops": lambda U, _: np.append(qs.wilson_loops(U, 2, 3), [qs.polyakov_loop(U, mu) for mu in "xt"]),
     "gauge-fixing": lambda U, _: whole(qs.fix_gauge(U, "coulomb", tol=1e-12)),
     "sources": lambda U, _: whole(qs.wall_source(U.lattice, 5) + qs.momentum_source(U.lattice, 2, (1, 0, 1))),
-    "quark-smearing": lambda U, _: whole(qs.gaussian_smear(column(U), U, 1.5, 3, momentum=(0, 0, 0.5))),
+    "quark-smearing": lambda U, _: whole(qs.gaussian_smear(column(U), U, 1.5, 4, momentum=(0, 0, 0.5))),
     "mesons": lambda U, _: qs.meson(quark(U), quark(U), momenta=MOMENTA, origin=(1, 2, 3, 5)),
     "nucleon": lambda U, _: qs.nucleon(quark(U), quark(U), momenta=MOMENTA, origin=(1, 2, 3, 5)),
     "sequential": lambda U, _: whole(qs.nucleon_sequential_source(quark(U), quark(U), 5, "up", momentum=(0, 0, 1))),

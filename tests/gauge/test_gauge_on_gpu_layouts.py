@@ -7,6 +7,13 @@ from standin import GpuStandIn
 
 import quarkstream as qs
 
+
+def opened(U):
+    links = U.to_numpy()
+    links[3, -1] = 0
+    return qs.GaugeField.from_numpy(links, U.device)
+
+
 OPERATIONS = {
     "unit": lambda U: qs.unit_gauge(U.lattice).to_numpy(),
     "observables": lambda U: [qs.plaquette(U), qs.link_trace(U), qs.polyakov_loop(U), *qs.wilson_loops(U, 2, 2).flat],
@@ -14,6 +21,7 @@ OPERATIONS = {
     "ape": lambda U: qs.ape_smear(U, 2.5, 1, "xy").to_numpy(),
     "wilson": lambda U: qs.gradient_flow(U, 0.02, 0.02).U.to_numpy(),
     "symanzik": lambda U: qs.gradient_flow(U, 0.02, 0.02, "symanzik").charge,
+    "open": lambda U: qs.gradient_flow(opened(U), 0.02, 0.02).energy_by_slice,
 }
 SINGLE_PRECISION = {
     "random": lambda U: qs.random_gauge(U.lattice, 0.1, 1).to_numpy(),

@@ -52,6 +52,15 @@ def test_fixing_removes_the_divergence_by_a_gauge_transformation(device, gauge, 
     assert oracle.error(fixed, oracle.gauge_transform(hidden, g)) < 1e-15
 
 
+def test_coulomb_gauge_meets_its_tolerance_on_each_slice(device):
+    links = np.broadcast_to(np.eye(3, dtype=complex), (4, 64, 4, 4, 4, 3, 3)).copy()
+    links[:, :2] = oracle.links((4, 4, 4, 2), roughness=0.6)
+    U = qs.GaugeField.from_numpy(links, device)
+    for tol in (1e-3, 1e-7, 1e-12, 1e-16):
+        fixed = qs.fix_gauge(U, "coulomb", tol).to_numpy()
+        assert max(divergence(fixed[:, [t]], range(3)) for t in range(64)) <= tol
+
+
 def test_fixing_that_misses_its_tolerance_raises(U):
     with pytest.raises(qs.ConvergenceError, match="20 sweeps"):
         qs.fix_gauge(U, "landau", max_sweeps=20)

@@ -44,7 +44,7 @@ def test_weights_of_an_open_field(loopback):
         (boundary.links(3), [1, 1, 1, 1, 1, 0]),
         (boundary.loops(0, cG=1.5), [0.75, 1, 1, 1, 1, 0.75]),
         (boundary.loops(2), [1, 1, 1, 1, 0, 0]),
-        (boundary.time_staples(), [2, 1, 1, 1, 1, 2]),
+        (boundary.staples(3), [2, 1, 1, 1, 1, 2]),
         (boundary.interior(), [0, 1, 1, 1, 1, 0]),
         (boundary.hops(3, 1), [0, 1, 1, 1, 0, 0]),
         (boundary.hops(3, -1), [0, 0, 1, 1, 1, 0]),

@@ -24,7 +24,11 @@ def assert_matches(reference, name, found):
 def smeared_source(reference, U):
     source = reference["parameters"]["source"]
     return qs.gaussian_smear(
-        qs.point_source(U.lattice, source["position_xyzt"]), U, source["width"], source["iterations"]
+        qs.point_source(U.lattice, source["position_xyzt"]),
+        U,
+        source["width"],
+        source["iterations"],
+        allow_unstable=True,
     )
 
 

@@ -64,12 +64,53 @@ def test_momentum_smearing_is_gaussian_smearing_about_a_plane_wave(device):
     assert oracle.error(smeared.to_numpy(), wave * smear(psi / wave, U, 1.0, 3)) < 1e-14
 
 
+@pytest.mark.parametrize("width", [0.3, 1.0, 2.0, 4.0])
+def test_the_default_steps_give_a_gaussian(width):
+    lattice = qs.Lattice((16, 16, 16, 2), "cpu")
+    smeared = qs.gaussian_smear(qs.point_source(lattice, spin=0, colour=0), qs.unit_gauge(lattice), width)
+    waves = np.fft.fftn(smeared.to_numpy()[0, ..., 0, 0]).real
+    momenta2 = (4 * np.sin(np.pi * np.indices(waves.shape) / 16) ** 2).sum(axis=0)
+    gaussian = np.exp(-(width**2) * momenta2 / 4)
+    assert waves.min() > -1e-14
+    assert np.vdot(waves, gaussian) > 0.99 * np.linalg.norm(waves) * np.linalg.norm(gaussian)
+
+
+def test_unstable_steps_are_taken_on_request_unless_they_overflow():
+    U, psi = oracle.links(DIMS), oracle.spinor(DIMS)
+    fields = qs.Spinor.from_numpy(psi, "cpu"), qs.GaugeField.from_numpy(U, "cpu")
+    assert oracle.error(qs.gaussian_smear(*fields, 2.0, 5, allow_unstable=True).to_numpy(), smear(psi, U, 2, 5)) < 1e-14
+    with pytest.raises(qs.InputError, match="overflowed"):
+        qs.gaussian_smear(*fields, 100.0, 200, allow_unstable=True)
+
+
+@pytest.mark.parametrize("times", [range(8), [5]])
+@pytest.mark.parametrize("grid", [(1, 1, 1, 1), (2, 1, 1, 1)])
+def test_spatial_phases_multiply_the_links_that_cross(device, times, grid):
+    U, psi, boundary = oracle.links(DIMS), oracle.spinor(DIMS), (-1, np.exp(0.4j), 1, -1)
+    psi[np.setdiff1d(range(8), times)] = 0
+
+    def results():
+        fields = qs.Spinor.from_numpy(psi, device), qs.GaugeField.from_numpy(U, device)
+        with pytest.raises(qs.InputError, match="four phases"):
+            qs.gaussian_smear(*fields, 1.0, boundary=(1, 1, 2, 1))
+        found = qs.gaussian_smear(*fields, 1.0, boundary=boundary), qs.laplacian(*fields, boundary=boundary)
+        return [field.to_numpy() for field in found]
+
+    smeared, laplacian = on_ranks(grid, results)[0]
+    U[0, :, :, :, -1] *= boundary[0]
+    U[1, :, :, -1] *= boundary[1]
+    assert oracle.error(smeared, smear(psi, U, 1.0, 10)) < 1e-14
+    assert oracle.error(laplacian, smear(psi, U, 2.0, 1) - psi) < 1e-14
+
+
 def test_bad_arguments():
     U, psi = qs.GaugeField.from_numpy(oracle.links(DIMS), "cpu"), qs.Spinor.from_numpy(oracle.spinor(DIMS), "cpu")
     for arguments, message in [
         ((psi, U, -1.0, 5), "width"),
         ((psi, U, float("nan"), 5), "width"),
         ((psi, U, 1.0, 2.5), "steps"),
+        ((psi, U, 2.0, 5), "amplifies short waves: leave steps out to take 12, or give at least 6"),
+        ((psi, U, 500.0), "needs 750000 steps"),
         ((U, psi, 1.0, 5), "GaugeField"),
         ((qs.Spinor.zeros(qs.Lattice((2, 2, 2, 2), "cpu")), U, 1.0, 5), "all sites"),
     ]:

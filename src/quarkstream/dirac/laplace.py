@@ -1,20 +1,38 @@
 """The three-dimensional covariant Laplacian."""
 
-from typing import Any
+from collections.abc import Sequence
+from itertools import product
+from numbers import Complex
+from typing import Any, TypeVar
+
+import numpy as np
 
 from quarkstream.devices import Buffer, Kernel
-from quarkstream.dirac.links import SIGNS
-from quarkstream.dirac.wilson import QuarkField
 from quarkstream.errors import InputError
 from quarkstream.gauge.paths import link
 from quarkstream.kernel.storage import COLOUR_VECTOR, SPINOR, Layout
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field, GaugeField
+from quarkstream.lattice import Boundary, Field, GaugeField, Lattice
+from quarkstream.lattice.boundary import Phases
+
+QuarkField = TypeVar("QuarkField", bound=Field)
+NO_PHASES = (1, 1, 1, 1)
 
 
-def spatial_neighbours(x: Site, U: Any, psi: Any) -> Any:
+def spatial_phases(lattice: Lattice, boundary: Sequence[complex]) -> Phases:
+    """From the four phases of a Dirac operator's `boundary`. That of time plays no part."""
+    values = np.asarray(boundary, object)
+    if values.shape != (4,) or not all(
+        isinstance(phase, Complex) and abs(complex(phase)) < 1 + 1e-6 for phase in values
+    ):
+        raise InputError(f"boundary must be four phases for x, y, z and t, not {boundary!r:.60}")
+    return Boundary(lattice).phases((*values[:3], 1))
+
+
+def spatial_neighbours(x: Site, U: Any, psi: Any, phases: Phases | None = None) -> Any:
     """The sum of psi over the six spatial neighbours of x, each transported to x. Colour is the last axis."""
-    return sum((link(U, x, i, sign) @ psi[x.step(i, sign)].T).T for i in range(3) for sign in SIGNS)
+    steps, phase = product(range(3), (1, -1)), (phases or Phases()).at
+    return sum(((link(U, x, *step) * phase(x, *step)) @ psi[x.step(*step)].T).T for step in steps)
 
 
 def spins_as_columns(psi: Buffer) -> Buffer:
@@ -31,8 +49,8 @@ def spins_as_columns(psi: Buffer) -> Buffer:
 
 
 @Kernel
-def _laplacian(x: Site, out: Any, U: Any, psi: Any) -> None:
-    out[x] = spatial_neighbours(x, U, psi) - psi[x] * 6
+def _laplacian(x: Site, out: Any, U: Any, psi: Any, phases: Phases) -> None:
+    out[x] = spatial_neighbours(x, U, psi, phases) - psi[x] * 6
 
 
 def check_laplacian(psi: Field, U: GaugeField) -> None:
@@ -44,9 +62,12 @@ def check_laplacian(psi: Field, U: GaugeField) -> None:
         raise InputError(f"{psi!r} must be on all sites of the gauge field's {U.lattice!r}")
 
 
-def laplacian(psi: QuarkField, U: GaugeField) -> QuarkField:
-    """The Laplacian of a spinor, propagator or colour-vector field on every time slice. No eigenvalue is positive."""
+def laplacian(psi: QuarkField, U: GaugeField, *, boundary: Sequence[complex] = NO_PHASES) -> QuarkField:
+    """The Laplacian of a spinor, propagator or colour-vector field on every time slice. No eigenvalue is positive.
+
+    `boundary` holds the quarks' phases, as for the Dirac operator.
+    """
     check_laplacian(psi, U)
-    out = psi.like()
-    _laplacian(spins_as_columns(out), U, spins_as_columns(psi), precision=psi.precision)
+    out, phases = psi.like(), spatial_phases(U.lattice, boundary)
+    _laplacian(spins_as_columns(out), U, spins_as_columns(psi), phases, precision=psi.precision)
     return out

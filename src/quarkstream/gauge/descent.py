@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from quarkstream.devices import Kernel, Scalars
-from quarkstream.gauge.clover_density import Clovers
+from quarkstream.devices import Kernel
+from quarkstream.gauge.clover_density import Clovers, Meter
 from quarkstream.gauge.directions import ALL_DIRECTIONS, launch_along, pick
 from quarkstream.gauge.links import Links
 from quarkstream.gauge.paths import PLANES, link, staple
@@ -12,7 +12,8 @@ from quarkstream.gauge.plaquettes import by_link, carried, find_plaquettes
 from quarkstream.gauge.su3 import complete, exponential, polished, to_algebra
 from quarkstream.kernel.algebra import dagger
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field
+from quarkstream.lattice import Boundary, Field
+from quarkstream.lattice.boundary import SliceWeights
 
 SYMANZIK_C1 = -1 / 12
 LARGEST_LOOP = 4 / 3  # bounds the eigenvalues of the traceless anti-Hermitian part of a unitary matrix
@@ -32,12 +33,20 @@ class Memory(NamedTuple):
 
 @Kernel
 def _plaquette_step(
-    x: Site, out: Any, U: Any, plaquettes: Any, weight: Any, squarings: int, memory: Memory, totals: Any
+    x: Site,
+    out: Any,
+    U: Any,
+    plaquettes: Any,
+    weight: Any,
+    sides: tuple[SliceWeights, ...],
+    squarings: int,
+    memory: Memory,
+    totals: Any,
 ) -> None:
     # TA(staple U†) for link mu is minus the plaquette (mu, nu) at x, or, on the other side, the one at x - nu.
     forces, clovers = [0] * len(U), Clovers(x, U, totals)
     for nu, mu, P in by_link(U, plaquettes):
-        forces[mu] += (carried(P[x.step(nu, -1)], U, x, nu) - P[x]) * (1 if mu < nu else -1)
+        forces[mu] += (carried(P[x.step(nu, -1)], U, x, nu) - P[x]) * (sides[nu].at(x) * (1 if mu < nu else -1))
         if totals:
             clovers.add(nu, mu, P)
     for mu, force in enumerate(forces):
@@ -53,15 +62,17 @@ def plaquette_step(
     out: Links,
     U: Links,
     plaquettes: Sequence[Field],
+    boundary: Boundary,
     weight: float,
     squarings: int,
     memory: Memory | None = None,
-    totals: Scalars | None = None,
+    meter: Meter | None = None,
 ) -> None:
-    """out = exp(Z) U with Z = weight TA(staples U†). `totals` get the clover sums of U, which share that work."""
-    find_plaquettes(plaquettes, U, axes)
+    """out = exp(Z) U with Z = weight TA(staples U†). The `meter` gets the densities of U, which share that work."""
+    find_plaquettes(plaquettes, U, axes, meter.traces if meter else None)
     fields = (pick(out, axes), pick(U, axes), plaquettes)
-    launch_along(axes, _plaquette_step, *fields, weight, squarings, memory or Memory(), totals)
+    sides, totals = [boundary.staples(nu) for nu in axes], meter.clovers if meter else None
+    launch_along(axes, _plaquette_step, *fields, weight, sides, squarings, memory or Memory(), totals)
 
 
 @Kernel
@@ -71,7 +82,9 @@ def _plane_staples(x: Site, out: Any, U: Any) -> None:
 
 
 @Kernel
-def _symanzik_force(x: Site, Z: Any, U: Any, along: Any, across: Any, weight: Any, keep: Any) -> None:
+def _symanzik_force(
+    x: Site, Z: Any, U: Any, along: Any, across: Any, weight: Any, plane: SliceWeights, keep: Any
+) -> None:
     """Adds the loops of one plane. A 1x2 staple is a plain one with a link replaced by that link's own staple."""
 
     def detour(y: Site, side: int, end: int) -> Any:
@@ -85,7 +98,7 @@ def _symanzik_force(x: Site, Z: Any, U: Any, along: Any, across: Any, weight: An
         tall = up @ (middle * (1 / SYMANZIK_C1 - 8) + complete(field[aside]))
         total += (tall + complete(detour(x, side, 1) @ middle)) @ down
         total += complete(up @ middle @ dagger(detour(ahead, side, 0)))
-    Z[x] = to_algebra(total @ dagger(link(U, x, 0))) * (weight * SYMANZIK_C1) + Z[x] * keep
+    Z[x] = to_algebra(total @ dagger(link(U, x, 0))) * (weight * SYMANZIK_C1 * plane.at(x)) + Z[x] * keep
 
 
 @Kernel
@@ -93,7 +106,9 @@ def _move(x: Site, out: Any, U: Any, Z: Any, squarings: int) -> None:
     out[x] = polished(_moved(x, U, Z[x], squarings))
 
 
-def symanzik_step(out: Links, U: Links, weight: float, squarings: int, memory: Links, keep: float) -> None:
+def symanzik_step(
+    out: Links, U: Links, boundary: Boundary, weight: float, squarings: int, memory: Links, keep: float
+) -> None:
     """`plaquette_step` for the tree-level Symanzik action. `memory` holds the last Z, and gets the new one."""
     keeps = dict.fromkeys(ALL_DIRECTIONS, keep)
     for mu, nu in PLANES:
@@ -101,7 +116,7 @@ def symanzik_step(out: Links, U: Links, weight: float, squarings: int, memory: L
         for axes in ((mu, nu), (nu, mu)):
             launch_along(axes, _plane_staples, staples[axes[0]], pick(U, axes))
         for a, b in ((mu, nu), (nu, mu)):
-            factor = keeps.pop(a, 1.0)
-            launch_along((a, b), _symanzik_force, memory[a], (U[a], U[b]), staples[a], staples[b], weight, factor)
+            weights = weight, boundary.staples(b), keeps.pop(a, 1.0)
+            launch_along((a, b), _symanzik_force, memory[a], (U[a], U[b]), staples[a], staples[b], *weights)
     for mu in ALL_DIRECTIONS:
         _move(out[mu], U[mu], memory[mu], squarings)

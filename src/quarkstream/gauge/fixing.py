@@ -1,15 +1,15 @@
 """Gauge transformations, and Coulomb and Landau gauge fixing by overrelaxation."""
 
-from math import log
+from math import log, prod
 from typing import Any
 
 import numpy as np
 
 from quarkstream import progress
 from quarkstream.arguments import real_number, whole_number
-from quarkstream.devices import Kernel, Scalars
-from quarkstream.devices.work import least_bytes
+from quarkstream.devices import Kernel
 from quarkstream.errors import ConvergenceError, InputError
+from quarkstream.gauge.by_slice import Densities, whole_slices
 from quarkstream.gauge.links import check_gauge, split
 from quarkstream.gauge.paths import link
 from quarkstream.gauge.su3 import TWO_ROWS, complete, from_algebra, orthonormal, polished, subgroup_sweep, to_algebra
@@ -57,8 +57,8 @@ def _relax(x: Site, g: Any, U: Any, omega: Any) -> None:
 
 
 @Kernel
-def _divergence(x: Site, g: Any, U: Any, total: Any) -> None:
-    total.accumulate(norm2(from_algebra(to_algebra(_outgoing_links(x, g, U)))))
+def _divergence(x: Site, g: Any, U: Any, squares: Densities) -> None:
+    squares.put(x, norm2(from_algebra(to_algebra(_outgoing_links(x, g, U)))))
 
 
 @Kernel
@@ -75,18 +75,20 @@ def fixing_transformation(
     tol, max_sweeps = real_number("tol", tol, 1e-26, 1), whole_number("max_sweeps", max_sweeps, 1)
     check_gauge(U, 300, "gauge fixing")
     lattice, directions, task = U.lattice, _DIRECTIONS[gauge], f"{gauge.title()} gauge"
-    omega = 2 / (1 + 0.7 / max(lattice.dims[:directions])) if omega is None else real_number("omega", omega, 1, 1.999)
-    total, g, sweeps = Scalars(U.device), None, 0
+    # The longest wave between open ends is twice their distance.
+    wavelengths = (*lattice.dims[:3], lattice.dims[3] * (1 + U.boundary.is_open))
+    omega = 2 / (1 + 0.7 / max(wavelengths[:directions])) if omega is None else real_number("omega", omega, 1, 1.999)
+    squares, g, sweeps = Densities.empty(lattice, 1), None, 0
     for precision, goal in ((F32, max(tol, _SINGLE_PRECISION_TOL)), (F64, tol)):
         links, g, start = split(U, precision)[:directions], Field.empty(lattice, TWO_ROWS, precision), g
         _convert(g, start)
         with U.device.record() as relax:
             for sites in lattice.parity * _SWEEPS_PER_CHECK:
-                with least_bytes(directions * links[0].nbytes + 1.5 * g.nbytes):  # it reads both parities
-                    _relax(g, links, omega, over=sites)
+                _relax(g, links, omega, over=sites)
         while True:
-            _divergence(g, links, total)
-            theta = total.get()[0] / (3 * lattice.volume)
+            _divergence(g, links, squares)
+            by_slice = whole_slices(squares.local_sums(), lattice) / (3 * prod(lattice.dims[:3]))
+            theta = by_slice.max() if gauge == "coulomb" else by_slice.mean()
             if theta <= goal:
                 break
             if sweeps >= max_sweeps:
@@ -105,7 +107,7 @@ def fix_gauge(
 ) -> GaugeField:
     """U in "coulomb" or "landau" gauge: at a maximum of the trace of its spatial links, or of all.
 
-    `tol` bounds the site mean of Tr |div A|² / 3, where A is the traceless anti-Hermitian part of the links. The
-    overrelaxation parameter `omega` follows from the lattice's size by default.
+    `tol` bounds the site mean of Tr |div A|² / 3, where A is the traceless anti-Hermitian part of the links: on each
+    time slice for Coulomb gauge. The overrelaxation parameter `omega` follows from the lattice's size by default.
     """
     return gauge_transform(U, fixing_transformation(U, gauge, tol, max_sweeps, omega))

@@ -9,9 +9,8 @@ import numpy as np
 from quarkstream import progress
 from quarkstream.arguments import real_number, whole_number
 from quarkstream.devices import Program
-from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
-from quarkstream.gauge.clover_density import CloverSums, clover_totals, sum_clovers
+from quarkstream.gauge.clover_density import Meter
 from quarkstream.gauge.descent import LARGEST_LOOP, Memory, plaquette_step, symanzik_step
 from quarkstream.gauge.directions import ALL_DIRECTIONS
 from quarkstream.gauge.links import Links, check_gauge, join, split
@@ -31,13 +30,20 @@ _REFERENCE = 0.3
 
 @dataclass(frozen=True)
 class Flow:
-    """The flowed field, and measurements at each `time` from 0. Everything is in lattice units."""
+    """The flowed field, and measurements at each `time` from 0. Everything is in lattice units.
+
+    On an open field, E is the mean over the central time slices. The arrays by slice have axes [flow time, t], and
+    are None unless they were measured: E is a slice's mean, from clovers or from plaquettes, and Q its sum.
+    """
 
     U: GaugeField
     time: np.ndarray
     spatial_energy: np.ndarray
     temporal_energy: np.ndarray
     charge: np.ndarray
+    energy_by_slice: np.ndarray | None = None
+    charge_by_slice: np.ndarray | None = None
+    plaquette_energy_by_slice: np.ndarray | None = None
 
     @property
     def energy(self) -> np.ndarray:
@@ -85,47 +91,55 @@ def flow_times(step: float, until: float, action: str) -> np.ndarray:
     return np.append(np.round(step * np.arange(ceil(until / step - 1e-9)), 15), until)
 
 
-def gradient_flow(U: GaugeField, step: float, until: float, action: str = "wilson", measure_every: int = 1) -> Flow:
-    """Integrate the "wilson" or "symanzik" flow. E and Q are measured at both ends and every so many steps."""
+def gradient_flow(
+    U: GaugeField,
+    step: float,
+    until: float,
+    action: str = "wilson",
+    measure_every: int = 1,
+    *,
+    by_slice: bool = False,
+    margin: int | None = None,
+) -> Flow:
+    """Integrate the "wilson" or "symanzik" flow. E and Q are measured at both ends and every so many steps.
+
+    They are also given for each time slice if the field is open, or with `by_slice`. On an open field, E, t0 and w0
+    leave out `margin` slices at each end: by default a quarter of all.
+    """
     times, measure_every = flow_times(step, until, action), whole_number("measure_every", measure_every, 1)
-    check_gauge(U, 176, "the gradient flow")
+    check_gauge(U, 186, "the gradient flow")
     step = float(step)
     squarings = squarings_for(step * _LARGEST_EXPONENT * _ACTIONS[action][0] * LARGEST_LOOP)
-    flowing, last = _Flowing(U, action, squarings), len(times) - 1
+    last = len(times) - 1
     measured = [*range(0, last, measure_every), last]
-    history = U.device.empty(3 * len(measured), np.float64).reshape(-1, 3)
+    meter = Meter(U.boundary, len(measured), by_slice, margin)
+    flowing = _Flowing(U, action, squarings, meter)
     rest = float(times[-1] - times[last - 1])
     last_step = step if isclose(rest, step, rel_tol=1e-12) else rest  # another length needs another recording
     for done in range(last):
         measures = done % measure_every == 0
         flowing.step(step if done + 1 < last else last_step, measures)
         if measures:
-            history[done // measure_every] = flowing.totals.data
+            meter.read()
         if done % _STEPS_QUEUED == 0:
             U.device.synchronize()  # so that progress is true and Ctrl-C is prompt
         progress.report("gradient flow", (done + 1) / last)
-    flowing.measure()
-    history[-1], links = flowing.totals.data, flowing.links
+    meter.measure(links := flowing.links, flowing.plaquettes)
+    meter.read()
     del flowing  # frees its memory for the result
-    rows = [CloverSums.of(totals, U.lattice) for totals in U.device.to_host(history)]
-    return Flow(join(U.like(), links), times[measured], *np.array(rows).T)
+    return Flow(join(U.like(), links), times[measured], *meter.readings())
 
 
 class _Flowing:
     """The links as they flow, and the room to do it in."""
 
-    def __init__(self, U: GaugeField, action: str, squarings: int) -> None:
-        self.device, self.action, self.squarings = U.device, action, squarings
+    def __init__(self, U: GaugeField, action: str, squarings: int, meter: Meter) -> None:
+        self.device, self.action, self.squarings, self.meter = U.device, action, squarings, meter
         self.links, self.spare = split(U), Links(U.lattice, U.precision)
         self.memory, self.plaquettes = Links(U.lattice, U.precision, ALGEBRA), empty_plaquettes(U)
-        self.totals = clover_totals(U.device)
         self._programs: dict[tuple[Links, float, bool], Program] = {}
         for field in self.memory if action == "symanzik" else ():
             blas.clear(field)
-
-    def measure(self) -> None:
-        with least_bytes(self.links.nbytes):
-            sum_clovers(self.totals, self.links, self.plaquettes)
 
     def step(self, length: float, measures: bool) -> None:
         """If asked, it measures the field from which it starts. Small lattices outrun Python, so steps are replayed."""
@@ -139,16 +153,14 @@ class _Flowing:
     def _stages(self, length: float, measures: bool) -> None:
         """From `links` to `spare`."""
         if measures and self.action == "symanzik":
-            self.measure()
+            self.meter.measure(self.links, self.plaquettes)
         old, new = self.links, self.spare
-        stage_bytes = 2 * (old.nbytes + sum(field.nbytes for field in self.plaquettes))
-        with least_bytes(3 * stage_bytes + 4 * self.memory.nbytes):
-            for stage, (weight, keep) in enumerate(_STAGES):
-                move = (weight * length, self.squarings)
-                if self.action == "symanzik":
-                    symanzik_step(new, old, *move, self.memory, keep)
-                else:
-                    memory = Memory(self.memory if stage > 0 else None, keep, self.memory if stage < 2 else None)
-                    totals = self.totals if measures and stage == 0 else None
-                    plaquette_step(ALL_DIRECTIONS, new, old, self.plaquettes, *move, memory, totals)
-                old, new = new, old
+        for stage, (weight, keep) in enumerate(_STAGES):
+            move = (self.meter.boundary, weight * length, self.squarings)
+            if self.action == "symanzik":
+                symanzik_step(new, old, *move, self.memory, keep)
+            else:
+                memory = Memory(self.memory if stage > 0 else None, keep, self.memory if stage < 2 else None)
+                meter = self.meter if measures and stage == 0 else None
+                plaquette_step(ALL_DIRECTIONS, new, old, self.plaquettes, *move, memory, meter)
+            old, new = new, old

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from quarkstream.arguments import require_type
 from quarkstream.devices import Kernel, Scalars
-from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
 from quarkstream.gauge.directions import ALL_DIRECTIONS
 from quarkstream.gauge.su3 import TWO_ROWS, complete, orthonormal, polished
@@ -31,15 +30,11 @@ class Links(tuple[Field, ...]):
     def __new__(cls, lattice: Lattice, precision: Type, element: Element = TWO_ROWS) -> Self:
         return super().__new__(cls, (Field.empty(lattice, element, precision) for _ in ALL_DIRECTIONS))
 
-    @property
-    def nbytes(self) -> int:
-        return sum(field.nbytes for field in self)
-
 
 @Kernel
 def _split(x: Site, links: Any, U: Any, exists: tuple[SliceWeights, ...], strays: Any) -> None:
     for field, matrix, weight in zip(links, U[x], exists):
-        field[x] = rows = where(weight.at(x) > 0, orthonormal(matrix), 0)
+        field[x] = rows = weight.keep(x, orthonormal(matrix))
         strays.accumulate(where(norm2(complete(rows) - matrix) < _UNITARITY**2, 0, 1))
 
 
@@ -47,8 +42,7 @@ def split(U: GaugeField, precision: Type | None = None) -> Links:
     """The links of U, made unitary to rounding. Missing ones stay zero."""
     boundary = U.boundary
     links, strays = Links(U.lattice, precision or U.precision), Scalars(U.device)
-    with least_bytes(U.nbytes):
-        _split(links, U, [boundary.links(mu) for mu in ALL_DIRECTIONS], strays)
+    _split(links, U, [boundary.links(mu) for mu in ALL_DIRECTIONS], strays)
     if number := int(strays.get()[0]):
         raise InputError(f"{number} links of the gauge field are not SU(3) matrices")
     return links
@@ -66,6 +60,5 @@ def join(
     out: GaugeField, links: Links, changed: Sequence[int] = ALL_DIRECTIONS, original: GaugeField | None = None
 ) -> GaugeField:
     """Fill `out`, with the `changed` directions from `links` and any others from `original`."""
-    with least_bytes(out.nbytes):
-        _join(out, [links[mu] if mu in changed else None for mu in ALL_DIRECTIONS], original, precision=F64)
+    _join(out, [links[mu] if mu in changed else None for mu in ALL_DIRECTIONS], original, precision=F64)
     return out

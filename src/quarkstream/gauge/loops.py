@@ -8,7 +8,6 @@ import numpy as np
 from quarkstream import progress
 from quarkstream.arguments import require_type, whole_number
 from quarkstream.devices import Buffer, Kernel, Scalars
-from quarkstream.devices.work import least_bytes
 from quarkstream.errors import InputError
 from quarkstream.gauge.directions import launch_along, parse_directions
 from quarkstream.gauge.links import check_gauge, split
@@ -18,6 +17,7 @@ from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import COLOUR_MATRIX, COMPLEX, REAL
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField, Lattice
+from quarkstream.lattice.boundary import TIME
 from quarkstream.lattice.ranks import divided
 
 
@@ -52,16 +52,17 @@ def polyakov_loop(U: GaugeField, direction: str | int = "t") -> complex:
     """The mean Tr / 3 of the line that winds once round the lattice."""
     (mu,) = parse_directions([direction], 1)
     require_type(U, GaugeField, "the Polyakov loop")
+    if mu == TIME and U.boundary.is_open:
+        raise InputError("no line winds round time on a field with open boundaries: choose the direction x, y or z")
     lattice, total = U.lattice, Scalars(U.device, element=COMPLEX)
     # Each rank multiplies out its own links, into those of a thin lattice. Only the lines on that cross ranks.
     (thin, starts), stride = _two_slices(lattice, mu), prod(lattice.local_dims[:mu])
     halves, line = (Field.empty(thin, COLOUR_MATRIX, F64) for _ in range(2))
     places, extent = Buffer.wrap(lattice.sites, REAL, lattice.storage_index), thin.dims[mu]
-    with least_bytes(U.nbytes / 4):
-        for step in range(lattice.local_dims[mu] // 2):
-            _extend(halves, U, mu, step == 0, starts, np.uint32(step * stride), places)
-        for length in range(1, extent + 1):  # the trace is cyclic, so lines that start on one parity suffice
-            _wind(line, halves, mu, length == 1, total if length == extent else None, over=thin.parity[length % 2])
+    for step in range(lattice.local_dims[mu] // 2):
+        _extend(halves, U, mu, step == 0, starts, np.uint32(step * stride), places)
+    for length in range(1, extent + 1):  # the trace is cyclic, so lines that start on one parity suffice
+        _wind(line, halves, mu, length == 1, total if length == extent else None, over=thin.parity[length % 2])
     return complex(total.get()[0]) / (1.5 * thin.volume)
 
 
@@ -78,12 +79,15 @@ def _heighten(x: Site, arch: Any, left: Any, last_arch: Any, right: Any, bottom:
 
 
 def wilson_loops(U: GaugeField, max_distance: int, max_time: int) -> np.ndarray:
-    """W[r, t], the mean Re Tr / 3 of r by t rectangles in the three temporal planes. W[0, t] and W[r, 0] are 1."""
+    """W[r, t], the mean Re Tr / 3 of r by t rectangles in the three temporal planes. W[0, t] and W[r, 0] are 1.
+
+    On an open field, the mean is over those that fit between the edges.
+    """
     max_distance, max_time = whole_number("max_distance", max_distance, 1), whole_number("max_time", max_time, 1)
     check_gauge(U, 240, "Wilson loops")
-    lattice = U.lattice
-    if max_distance > min(lattice.dims[:3]) or max_time > lattice.dims[3]:
-        raise InputError(f"loops of {max_distance} by {max_time} do not fit on a lattice of {lattice}")
+    lattice, boundary = U.lattice, U.boundary
+    if max_distance > min(lattice.dims[:3]) or max_time > boundary.extent:
+        raise InputError(f"loops of {max_distance} by {max_time} do not fit on the {boundary} lattice of {lattice}")
     links = split(U, F64)
     bottoms, rights, arches = ([links[0].like(), links[0].like()] for _ in range(3))
     totals = [Scalars(U.device) for _ in range(max_time)]
@@ -97,4 +101,5 @@ def wilson_loops(U: GaugeField, max_distance: int, max_time: int) -> np.ndarray:
                 _heighten(arches[t % 2], links[3], arches[1 - t % 2] if t else bottom, right, bottom, total)
             loops[r] += [total.get()[0] for total in totals]
             progress.report("Wilson loops", (mu * max_distance + r + 1) / (3 * max_distance))
-    return np.pad(loops / (9 * lattice.volume), (1, 0), constant_values=1)
+    starts = np.array([boundary.loops(t + 1).by_time(boundary.slices).sum() for t in range(max_time)])
+    return np.pad(loops / (9 * prod(lattice.dims[:3]) * starts), (1, 0), constant_values=1)

@@ -1,18 +1,17 @@
 """Quenched gauge fields with the Wilson action, by heatbath and overrelaxation."""
 
 import secrets
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from quarkstream import progress
 from quarkstream.arguments import real_number, require_type, whole_number
 from quarkstream.devices import Buffer, Kernel, Sites
-from quarkstream.devices.work import least_bytes
 from quarkstream.gauge.directions import ALL_DIRECTIONS, first, launch_along, pick
 from quarkstream.gauge.links import Links, check_gauge, join, split
-from quarkstream.gauge.paths import link, staple_sum
+from quarkstream.gauge.paths import link, staple
 from quarkstream.gauge.start import unit_gauge
 from quarkstream.gauge.su3 import SU2, polished, su2_product, subgroup_sweep
 from quarkstream.kernel.algebra import dagger, where
@@ -21,6 +20,7 @@ from quarkstream.kernel.numbers import Complex
 from quarkstream.kernel.storage import REAL, Layout
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import GaugeField, Lattice
+from quarkstream.lattice.boundary import TIME, Boundary, SliceWeights
 from quarkstream.lattice.random import Key, RandomNumbers, random_key, single_log
 
 _TRIALS = 2  # each succeeds with a probability of 0.65 or more, and of 0.97 at beta 6
@@ -50,13 +50,29 @@ def thermal_rotation(numbers: RandomNumbers, alpha: Any) -> tuple[SU2, Any]:
     return (Complex(1 - d, sine * height), numbers.phase() * (sine * (1 - height * height).sqrt())), found
 
 
-def _update(x: Site, U: Any, choose: Any) -> None:
-    own = link(U, x, 0)
-    U[0][x] = polished(subgroup_sweep(own, own @ dagger(staple_sum(U, x, 0, ALL_DIRECTIONS)), choose)[0])
+class _Weights(NamedTuple):
+    """Whether the link in a kernel's direction 0 exists, and the weights of its plaquettes with directions 1 to 3."""
+
+    exists: SliceWeights
+    planes: tuple[SliceWeights, ...]
+
+    @classmethod
+    def of(cls, boundary: Boundary, cG: float, axes: Sequence[int]) -> Self:
+        # A plaquette through a missing link is zero already.
+        planes = (SliceWeights() if TIME in (axes[0], nu) else boundary.loops(0, cG) for nu in axes[1:])
+        return cls(boundary.links(axes[0]), tuple(planes))
+
+
+def _update(x: Site, U: Any, weights: _Weights, choose: Any) -> None:
+    own, planes = link(U, x, 0), enumerate(weights.planes, 1)
+    staples = sum(staple(U, x, 0, nu, side) * weight.at(x) for nu, weight in planes for side in (1, -1))
+    U[0][x] = weights.exists.keep(x, polished(subgroup_sweep(own, own @ dagger(staples), choose)[0]))
 
 
 @Kernel
-def _heat(x: Site, U: Links, beta: Any, global_index: Any, key: Key, update: Any, column: Any) -> None:
+def _heat(
+    x: Site, U: Links, weights: _Weights, beta: Any, global_index: Any, key: Key, update: Any, column: Any
+) -> None:
     numbers = RandomNumbers(x, (key[0], key[1], update[x]), global_index[x], column)
 
     def choose(best: SU2, size: Any) -> SU2:
@@ -65,12 +81,12 @@ def _heat(x: Site, U: Links, beta: Any, global_index: Any, key: Key, update: Any
         a, b = su2_product(thermal, best)
         return where(found, a, 1), where(found, b, 0)
 
-    _update(x, U, choose)
+    _update(x, U, weights, choose)
 
 
 @Kernel
-def _overrelax(x: Site, U: Links) -> None:
-    _update(x, U, lambda best, _: su2_product(best, best))
+def _overrelax(x: Site, U: Links, weights: _Weights) -> None:
+    _update(x, U, weights, lambda best, _: su2_product(best, best))
 
 
 @Kernel
@@ -78,39 +94,46 @@ def _count(x: Site, update: Any) -> None:
     update[x] = update[x] + 1
 
 
-def _sweep(links: Links, *thermal: Any) -> None:
+def _sweep(links: Links, boundary: Boundary, cG: float, *thermal: Any) -> None:
     """Heatbath with the arguments of `_heat` before its column, overrelaxation without."""
     for mu in ALL_DIRECTIONS:
         axes = first(mu)
         kernel, arguments = (_heat, (*thermal, np.uint32(_FIRST_COLUMN + mu))) if thermal else (_overrelax, ())
         for sites in links[0].lattice.parity:
-            # A link's staples reach all links of both parities, but for those that change with it.
-            with least_bytes(links.nbytes + links[mu].nbytes / 2):
-                launch_along(axes, kernel, pick(links, axes), *arguments, over=sites)
+            launch_along(axes, kernel, pick(links, axes), _Weights.of(boundary, cG, axes), *arguments, over=sites)
 
 
 def heatbath(
-    U: GaugeField, beta: float, updates: int = 1, seed: int | None = None, overrelaxation: int = 4, done: int = 0
+    U: GaugeField,
+    beta: float,
+    updates: int = 1,
+    seed: int | None = None,
+    overrelaxation: int = 4,
+    done: int = 0,
+    *,
+    cG: float = 1.0,
 ) -> GaugeField:
     """The field after `updates` of one heatbath sweep and `overrelaxation` sweeps that keep the action.
 
     The random numbers follow from `seed` and the update's number. To continue a chain with the same seed, say how
-    many updates are `done`. Without a seed, each call draws a new one.
+    many updates are `done`. Without a seed, each call draws a new one. On an open field, the plaquettes within
+    the edges weigh cG/2.
     """
     beta, updates, done = real_number("beta", beta), whole_number("updates", updates), whole_number("done", done)
     overrelaxation = whole_number("overrelaxation", overrelaxation, 0, _MOST_OVERRELAXATION)
     check_gauge(U, 120, "the heatbath")
+    action = U.boundary, real_number("cG", cG, most=100)
     seed = U.lattice.ranks.broadcast(secrets.randbits(64)) if seed is None else seed
     links, device, key = split(U, F32), U.device, random_key(seed, done)
     # The update's number is kept on the device, so that one recording serves them all.
     for_all_sites = Layout.strided(REAL, (), site=0, column=1)
     number = Buffer.wrap(Sites(device, 1), REAL, device.asarray(np.array(key[2:])), layout=for_all_sites)
     with device.record() as heat:
-        _sweep(links, beta, U.lattice.global_index, key, number)
+        _sweep(links, *action, beta, U.lattice.global_index, key, number)
         _count(number)
     with device.record() as overrelax:
         if overrelaxation:
-            _sweep(links)
+            _sweep(links, *action)
     for update in range(updates):
         heat()
         device.synchronize()  # so that progress is true and Ctrl-C is prompt
@@ -128,6 +151,9 @@ def quenched_ensemble(
     thermalisation: int = 200,
     separation: int = 20,
     overrelaxation: int = 4,
+    *,
+    boundary: str = "periodic",
+    cG: float = 1.0,
 ) -> Iterator[GaugeField]:
     """`count` fields of one chain from a cold start: after `thermalisation` updates, then every `separation`."""
     require_type(lattice, Lattice, "an ensemble")
@@ -136,13 +162,15 @@ def quenched_ensemble(
     whole_number("separation", separation, 1, _MOST_UPDATES)
     whole_number("overrelaxation", overrelaxation, 0, _MOST_OVERRELAXATION)
     real_number("beta", beta)
+    real_number("cG", cG, most=100)
+    Boundary(lattice, boundary)
     random_key(seed)
     lattice.device.require(1800 * lattice.local_volume, f"an ensemble on {lattice}")
 
     def chain() -> Iterator[GaugeField]:
-        U, done = unit_gauge(lattice), 0
+        U, done = unit_gauge(lattice, boundary=boundary), 0
         for total in range(thermalisation, thermalisation + count * separation, separation):
-            U, done = heatbath(U, beta, total - done, seed, overrelaxation, done), total
+            U, done = heatbath(U, beta, total - done, seed, overrelaxation, done, cG=cG), total
             yield U
 
     return chain()

@@ -1,5 +1,6 @@
 """The plaquette and the link trace."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import GaugeField
+from quarkstream.lattice.boundary import TIME, SliceWeights
 
 
 def plaquette_traces(x: Site, U: Any) -> list[Any]:
@@ -25,16 +27,18 @@ def link_traces(x: Site, U: Any) -> Any:
 
 
 @Kernel
-def _plaquettes(x: Site, U: Any, totals: Any) -> None:
-    totals.accumulate(plaquette_traces(x, U))
+def _plaquettes(x: Site, U: Any, spatial: SliceWeights, totals: Any) -> None:
+    traces = zip(PLANES, plaquette_traces(x, U))
+    totals.accumulate([trace if TIME in plane else trace * spatial.at(x) for plane, trace in traces])
 
 
 def plane_plaquettes(U: GaugeField) -> np.ndarray:
-    """The mean Re Tr / 3 of the plaquette in the planes xy, xz, xt, yz, yt and zt."""
+    """The mean Re Tr / 3 of the plaquette in the planes xy, xz, xt, yz, yt and zt. Open edges weigh half."""
     require_type(U, GaugeField, "the plaquette")
     totals = Scalars(U.device, element=Element((len(PLANES),), False))
-    _plaquettes(U, totals, precision=F64)
-    return totals.get()[0] / (3 * U.lattice.volume)
+    boundary = U.boundary
+    _plaquettes(U, boundary.loops(0), totals, precision=F64)
+    return totals.get()[0] / (3 * prod(U.lattice.dims[:3]) * boundary.extent)
 
 
 def plaquette(U: GaugeField) -> float:
@@ -48,8 +52,9 @@ def _link_trace(x: Site, U: Any, total: Any) -> None:
 
 
 def link_trace(U: GaugeField) -> float:
-    """The mean Re Tr / 3 of all links."""
+    """The mean Re Tr / 3 of all links that exist."""
     require_type(U, GaugeField, "the link trace")
     total = Scalars(U.device)
     _link_trace(U, total, precision=F64)
-    return float(total.get()[0]) / (12 * U.lattice.volume)
+    links = 3 * U.lattice.volume + prod(U.lattice.dims[:3]) * U.boundary.extent
+    return float(total.get()[0]) / (3 * links)

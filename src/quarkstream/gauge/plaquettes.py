@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from quarkstream.devices import Kernel
+from quarkstream.gauge.by_slice import Densities
 from quarkstream.gauge.directions import ALL_DIRECTIONS, launch_along, pick
 from quarkstream.gauge.links import Links
 from quarkstream.gauge.paths import link
@@ -33,18 +34,26 @@ def by_link(U: Sequence[Any], plaquettes: Sequence[Any]) -> list[tuple[int, int,
 
 
 @Kernel
-def _find(x: Site, plaquettes: Any, U: Any) -> None:
+def _find(x: Site, plaquettes: Any, U: Any, traces: Densities | None) -> None:
+    sums = [0, 0]
     for field, (mu, nu) in zip(plaquettes, planes(U)):
         there, back = (U[a][x] @ link(U, x.step(a), b) for a, b in ((mu, nu), (nu, mu)))
-        field[x] = to_algebra(complete(there @ dagger(complete(back))))
+        plaquette = complete(there @ dagger(complete(back)))
+        field[x] = to_algebra(plaquette)
+        if traces:
+            sums[nu == 3] += np.trace(plaquette).real
+            traces.put(x, sums)
 
 
 def empty_plaquettes(U: GaugeField, axes: Sequence[int] = ALL_DIRECTIONS) -> list[Field]:
     return [Field.empty(U.lattice, ALGEBRA, U.precision) for _ in range(comb(len(axes), 2))]
 
 
-def find_plaquettes(plaquettes: Sequence[Field], links: Links, axes: Sequence[int] = ALL_DIRECTIONS) -> None:
-    launch_along(axes, _find, plaquettes, pick(links, axes))
+def find_plaquettes(
+    plaquettes: Sequence[Field], links: Links, axes: Sequence[int] = ALL_DIRECTIONS, traces: Densities | None = None
+) -> None:
+    """`traces` get the sums of Re Tr over the three spatial and the three temporal planes."""
+    launch_along(axes, _find, plaquettes, pick(links, axes), traces)
 
 
 def carried(numbers: np.ndarray, U: Any, x: Site, mu: int) -> Any:

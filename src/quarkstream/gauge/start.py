@@ -13,7 +13,7 @@ from quarkstream.kernel.algebra import real_parts
 from quarkstream.kernel.ir import F64, Type
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import GaugeField, Lattice
-from quarkstream.lattice.boundary import Boundary, BoundaryName, SliceWeights
+from quarkstream.lattice.boundary import Boundary, SliceWeights
 from quarkstream.lattice.random import Key, RandomNumbers, random_key
 
 _LARGEST_EIGENVALUE = 14  # of sum c_a lambda_a, since no pair of Gaussian numbers is longer than 5.8
@@ -25,7 +25,7 @@ def _unit(x: Site, U: Any, exists: tuple[SliceWeights, ...]) -> None:
     U[x] = [np.eye(3) * weight.at(x) for weight in exists]
 
 
-def unit_gauge(lattice: Lattice, precision: Type = F64, boundary: BoundaryName = "periodic") -> GaugeField:
+def unit_gauge(lattice: Lattice, precision: Type = F64, boundary: str = "periodic") -> GaugeField:
     """The free field: every link that exists is the identity."""
     require_type(lattice, Lattice, "a unit gauge field")
     U = GaugeField.empty(lattice, precision=precision)
@@ -45,7 +45,7 @@ def _gaussian(
 
 
 def random_gauge(
-    lattice: Lattice, sigma: float, seed: int, precision: Type = F64, boundary: BoundaryName = "periodic"
+    lattice: Lattice, sigma: float, seed: int, precision: Type = F64, boundary: str = "periodic"
 ) -> GaugeField:
     """Links exp(i sigma sum_a c_a lambda_a), with Gell-Mann matrices and unit Gaussian c_a."""
     require_type(lattice, Lattice, "a random gauge field")

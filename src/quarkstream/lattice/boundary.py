@@ -15,9 +15,9 @@ a kernel on a periodic field compiles to the code that it would have without the
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,6 @@ from quarkstream.kernel.tracer import Site
 from quarkstream.lattice.geometry import Lattice
 
 TIME = 3
-BoundaryName = Literal["periodic", "open"]
 
 
 class SliceWeights(NamedTuple):
@@ -46,6 +45,10 @@ class SliceWeights(NamedTuple):
         for time, value in self.exceptions:
             weight = where(self.coordinates[x][TIME] == time, value, weight)
         return weight
+
+    def keep(self, x: Site, value: Any) -> Any:
+        """Inside a kernel: `value`, but zero where the number is, even if `value` is not finite there."""
+        return where(self.at(x) == 0, 0, value)
 
     def by_time(self, slices: int) -> np.ndarray:
         """On the host: the numbers of all `slices` of the lattice."""
@@ -76,11 +79,20 @@ class Boundary:
     """How time ends on a lattice. It describes a gauge field as it was when asked, and holds nothing of it."""
 
     lattice: Lattice
-    name: BoundaryName = "periodic"
+    name: str = "periodic"
 
     def __post_init__(self) -> None:
-        if self.name not in get_args(BoundaryName):
-            raise InputError(f'the boundary is "periodic" or "open", not {self.name!r:.60}')
+        if self.name not in ("periodic", "open"):
+            raise InputError(f'boundary must be "periodic" or "open", not {self.name!r:.60}')
+        if self.is_open and self.slices < 4:
+            raise InputError(f"boundary 'open' needs at least 4 time slices, not {self.slices}")
+
+    @classmethod
+    def of_quarks(cls, lattice: Lattice, times: Collection[int]) -> Boundary:
+        """From the `times` at which a propagator or correlator is not zero: open if they stop just at both edges."""
+        last = lattice.dims[TIME] - 1
+        stop_at_edges = 1 in times and last - 1 in times and 0 not in times and last not in times
+        return cls(lattice, "open" if stop_at_edges else "periodic")
 
     def __str__(self) -> str:
         return self.name
@@ -104,6 +116,11 @@ class Boundary:
         """The slices on which quarks live."""
         return range(1, self.slices - 1) if self.is_open else range(self.slices)
 
+    @property
+    def source_time(self) -> int:
+        """Where a source goes by default: on slice 0, or as far from the edges as it can."""
+        return self.slices // 2 if self.is_open else 0
+
     def links(self, mu: int) -> SliceWeights:
         """1 where the link from x to x + mu exists, else 0."""
         return self.loops(1) if mu == TIME else SliceWeights()
@@ -114,12 +131,15 @@ class Boundary:
             return self._on_edges(cG / 2)
         return self._weights(dict.fromkeys(range(max(self.slices - duration, 0), self.slices), 0))
 
-    def time_staples(self) -> SliceWeights:
-        """In smearing and the flow, the weight of the staples in time of a spatial link at x.
+    def staples(self, nu: int) -> SliceWeights:
+        """In smearing and the flow, the weight of a link's staples in direction nu.
 
-        A link on an edge has only one, which counts twice. That is the force of `loops` with cG = 1, doubled there.
+        A link on an edge has only one in time, which counts twice. That is the force of `loops`, doubled there.
         """
-        return self._on_edges(2)
+        return self._on_edges(2) if nu == TIME else SliceWeights()
+
+    def time_staples(self) -> SliceWeights:
+        return self.staples(TIME)
 
     def interior(self) -> SliceWeights:
         """The mask of quarks, the field strength and its densities: 0 on the edges."""
@@ -184,4 +204,4 @@ def recognise(U: Buffer, lattice: Lattice) -> Boundary:
             _count_time_links(_last_two_slices(lattice), U, totals, precision=F64)
         counts = totals.get()[0]
     before, last = lattice.ranks.sum(counts)
-    return Boundary(lattice, "open" if before and not last else "periodic")
+    return Boundary(lattice, "open" if before and not last and lattice.dims[TIME] > 2 else "periodic")

@@ -14,7 +14,7 @@ from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field
 from quarkstream.measure.checks import check_propagators
 from quarkstream.measure.gammas import Gamma, gamma_matrix
-from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums, reading_once
+from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums
 
 _ONE = np.eye(4)
 _PROJECTORS = {
@@ -96,15 +96,15 @@ def nucleon(
 
     `projector` is "positive" or "negative" parity, "polarised" or a matrix. Only lists give the first two axes.
     Space and time count from `origin`; slices reached across the boundary get `time_boundary` once for each quark.
+    On an open field, time is the lattice's own.
     """
     check_propagators(up, down)
     many = isinstance(projector, list | tuple | np.ndarray) and not all(np.ndim(row) == 1 for row in projector)
     matrices = np.array([projector_matrix(item) for item in projector]) if many else projector_matrix(projector)
     sums = SliceSums(up.lattice, Element((matrices.size // 16,)), 12, momenta, origin)
     constants = _constant(gamma_matrix(diquark)), _constant(matrices)
-    with reading_once(up, down):
-        _nucleon(sums.values, up.lattice.natural_index, up, down, *constants, precision=F64)
+    _nucleon(sums.values, up.lattice.natural_index, up, down, *constants, precision=F64)
     result: np.ndarray = sums.project().sum(axis=0)
     result = result if many else result[0]
-    result[..., up.lattice.dims[3] - sums.origin[3] :] *= time_boundary**3
+    result[..., up.lattice.dims[3] - sums.start :] *= time_boundary**3
     return result

@@ -17,7 +17,7 @@ from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field
 from quarkstream.measure.checks import check_propagators
 from quarkstream.measure.gammas import Gamma, gamma_list
-from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums, reading_once
+from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums
 from quarkstream.measure.two_point import mesons
 
 
@@ -52,6 +52,5 @@ def conserved_current(
     D.check(S)
     mu, sums = whole_number("mu", mu, most=3), SliceSums(S.lattice, COMPLEX, S.columns, momenta, origin)
     links = D.links(F64, S.columns)
-    with reading_once(sequential, S):
-        _point_split(sums.values, S.lattice.natural_index, links, sequential, S, mu, precision=F64)
-    return sums.project().sum(axis=0)
+    _point_split(sums.values, S.lattice.natural_index, links, sequential, S, mu, precision=F64)
+    return sums.project(D.U.boundary).sum(axis=0)

@@ -1,16 +1,14 @@
 """Sums over time slices, with momentum."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from quarkstream.devices import Buffer
-from quarkstream.devices.work import least_bytes
 from quarkstream.kernel.storage import Element
-from quarkstream.lattice import Lattice
+from quarkstream.lattice import Boundary, Lattice
 from quarkstream.measure.checks import check_momenta, check_site
 
 Momenta = Any  # (px, py, pz) in units of 2 pi/L, or a list of them
@@ -52,14 +50,20 @@ class SliceSums:
         self._planes = lattice.device.empty(lattice.local_volume * numbers, np.float64).reshape(nt * nz, ny * nx, -1)
         self.values = Buffer.wrap(lattice.sites, element, self._planes, columns)
 
-    def project(self) -> np.ndarray:
-        """A host array with axes [column, *element, momentum if there is a list, time since the origin]."""
+    def project(self, boundary: Boundary | None = None) -> np.ndarray:
+        """A host array with axes [column, *element, momentum if there is a list, time since `start`].
+
+        Time starts at the origin's, but at 0 if it is open. By default the sums themselves tell the `boundary`.
+        """
         lattice, momenta = self.lattice, self.momenta.reshape(-1, 3)
         total = np.zeros((prod(self._shape), len(momenta), lattice.dims[3]), complex)
         sums = self._moving(momenta) if momenta.any() else self._at_rest()
         sums = sums[..., ::2] + 1j * sums[..., 1::2] if self._is_complex else sums
         total[..., lattice.box[0]] = sums.T
-        total = np.roll(lattice.ranks.sum(total), -self.origin[3], axis=-1)
+        total = lattice.ranks.sum(total)
+        boundary = boundary or Boundary.of_quarks(lattice, np.flatnonzero(total.any(axis=(0, 1))).tolist())
+        self.start = 0 if boundary.is_open else self.origin[3]
+        total = np.roll(total, -self.start, axis=-1)
         return total.reshape(*self._shape, *self.momenta.shape[:-1], -1)
 
     def _at_rest(self) -> np.ndarray:
@@ -83,8 +87,3 @@ class SliceSums:
         cos_z, sin_z = slices.reshape(len(slices), 2, len(along_z), 2, len(transverse), -1).transpose(1, 3, 0, 2, 4, 5)
         cos, sin = cos_z[:, :, which_z, which] + 1j * sin_z[:, :, which_z, which]
         return np.asarray(cos + 1j * signs[:, None] * sin)
-
-
-def reading_once(*fields: Buffer) -> AbstractContextManager[None]:
-    """For the roofline: sums over time slices need only read their fields."""
-    return least_bytes(sum(field.nbytes for field in set(fields)))

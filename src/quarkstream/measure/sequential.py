@@ -14,12 +14,12 @@ from quarkstream.devices import Kernel
 from quarkstream.errors import InputError
 from quarkstream.kernel.algebra import GAMMA5, dagger
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field, Lattice
+from quarkstream.lattice import Boundary, Field
 from quarkstream.measure.baryons import diquark_field, projector_matrix
 from quarkstream.measure.checks import check_momenta, check_propagators, check_site
 from quarkstream.measure.gammas import Gamma, gamma_matrix
 from quarkstream.measure.projection import AT_REST, ORIGIN, plane_wave
-from quarkstream.measure.slices import TimeSlices
+from quarkstream.measure.slices import TimeSlices, occupied_times
 from quarkstream.measure.sources import Profile
 from quarkstream.measure.spin import map_spins
 
@@ -34,17 +34,22 @@ def _weigh(x: Site, field: Any, profile: Any, conjugate: bool) -> None:
 class _Sink:
     """The time slice of the sink, and the conjugate of its momentum phase."""
 
-    def __init__(self, lattice: Lattice, time: int, momentum: Sequence[float], origin: Sequence[int]) -> None:
+    def __init__(self, line: Field, time: int, momentum: Sequence[float], origin: Sequence[int]) -> None:
+        lattice = line.lattice
         time, origin = whole_number("time", time, most=lattice.dims[3] - 1), check_site("origin", origin, lattice)
         wave = plane_wave(lattice, -check_momenta("momentum", momentum, many=False), origin)
         self.slices = TimeSlices(lattice, [time])
         if self.slices.lattice is lattice:
-            self._profile = Profile(lattice, time, wave)
+            self._profile = Profile(Boundary(lattice), time, wave)
         else:  # each of its slices is the sink's, if this rank holds that
             self._profile = Profile(
-                self.slices.lattice, None, wave * (0 <= time - lattice.origin[3] < lattice.local_dims[3])
+                Boundary(self.slices.lattice), None, wave * (0 <= time - lattice.origin[3] < lattice.local_dims[3])
             )
-        self.is_across_boundary = time < origin[3]
+        self.is_across_boundary = False
+        if time < origin[3] or time in (0, lattice.dims[3] - 1):  # elsewhere the boundary is not worth a pass
+            boundary = Boundary.of_quarks(lattice, occupied_times(line))
+            boundary.check_quark_time("the sink", time)
+            self.is_across_boundary = time < origin[3] and not boundary.is_open
 
     def source(self, part: Field, conjugate: bool) -> Field:
         """It changes `part`."""
@@ -65,7 +70,7 @@ def meson_sequential_source(
     check_propagators(spectator, columns=(12, 4))
     left = GAMMA5 @ dagger(gamma_matrix(gamma)) @ GAMMA5
     right = GAMMA5 @ dagger(gamma_matrix(gamma if source_gamma is None else source_gamma))
-    sink = _Sink(spectator.lattice, time, momentum, origin)
+    sink = _Sink(spectator, time, momentum, origin)
     return sink.source(map_spins(sink.slices.take(spectator), lambda S: left @ S @ right), conjugate=False)
 
 
@@ -85,7 +90,7 @@ def nucleon_sequential_source(
     check_propagators(up, down)
     if flavour not in ("up", "down"):
         raise InputError(f"flavour must be 'up' or 'down', not {flavour!r}")
-    sink = _Sink(up.lattice, time, momentum, origin)
+    sink = _Sink(up, time, momentum, origin)
     T, K = projector_matrix(projector) * time_boundary ** (3 * sink.is_across_boundary), gamma_matrix(diquark)
     u = sink.slices.take(up)
     # With d = Kᵀ S_down K, and colours joined by two epsilon tensors, N = d[s, c] (u[s, c] tr Tu + (uT)[s, b] u[b, c]).

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from quarkstream.devices import Buffer, Device, Kernel
-from quarkstream.dirac.wilson import QuarkField
+from quarkstream.dirac.laplace import QuarkField
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import REAL
 from quarkstream.kernel.tracer import Site

@@ -1,4 +1,7 @@
-"""Point, wall, momentum and noise sources."""
+"""Point, wall, momentum and noise sources.
+
+Each takes a lattice, or a gauge field. Given an open field, it keeps off the edges, where quarks vanish.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -13,7 +16,7 @@ from quarkstream.kernel.algebra import where
 from quarkstream.kernel.ir import F64, NO_SITE
 from quarkstream.kernel.storage import COMPLEX
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field, Lattice, Propagator, Spinor
+from quarkstream.lattice import Boundary, Field, GaugeField, Lattice, Propagator, Spinor
 from quarkstream.lattice.random import Key, RandomNumbers, random_key
 from quarkstream.measure.checks import check_momenta, check_site
 from quarkstream.measure.projection import plane_wave
@@ -22,14 +25,23 @@ from quarkstream.measure.projection import plane_wave
 _NOISE = {"z2": (1, 1), "z4": (1, 1j), "z2xz2": ((1 + 1j) / 2**0.5, (1 - 1j) / 2**0.5)}
 
 
-class Profile:
-    """A complex function of space, on one time slice or on all. `Profile.at(x, arguments)` reads it in a kernel."""
+def _boundary(where: Lattice | GaugeField) -> Boundary:
+    if isinstance(where, GaugeField):
+        return where.boundary
+    require_type(where, Lattice, "a source")
+    return Boundary(where)
 
-    def __init__(self, lattice: Lattice, time: int | None, values: np.ndarray) -> None:
-        first, stop = 0, lattice.local_dims[3]
+
+class Profile:
+    """A complex function of space, on one time slice or wherever quarks live. `Profile.at(x, arguments)` reads it."""
+
+    def __init__(self, boundary: Boundary, time: int | None, values: np.ndarray) -> None:
+        lattice, times = boundary.lattice, boundary.quark_times
         if time is not None:
-            local = whole_number("time", time, most=lattice.dims[3] - 1) - lattice.origin[3]
-            first, stop = np.clip([local, local + 1], 0, stop)
+            time = whole_number("time", time, most=boundary.slices - 1)
+            boundary.check_quark_time("the source", time)
+            times = range(time, time + 1)
+        first, stop = np.clip(np.subtract([times.start, times.stop], lattice.origin[3]), 0, lattice.local_dims[3])
         table = lattice.device.asarray(np.ascontiguousarray(values, complex))
         self.arguments = (
             Buffer.wrap(Sites(lattice.device, values.size), COMPLEX, table),
@@ -51,45 +63,60 @@ def _diagonal(x: Site, out: Any, profile: Any, first_entry: Any) -> None:
 
 
 def _diagonal_source(
-    lattice: Lattice, time: int | None, values: np.ndarray, spin: int | None, colour: int | None
+    boundary: Boundary, time: int | None, values: np.ndarray, spin: int | None, colour: int | None
 ) -> Field:
     if (spin is None) != (colour is None):
         raise InputError("give both spin and colour for one Spinor, or neither for a Propagator")
     entry = 0 if spin is None else 3 * whole_number("spin", spin, most=3) + whole_number("colour", colour, most=2)
-    profile = Profile(lattice, time, values)
-    source = (Propagator if spin is None else Spinor).empty(lattice)
+    profile = Profile(boundary, time, values)
+    source = (Propagator if spin is None else Spinor).empty(boundary.lattice)
     _diagonal(source, profile.arguments, np.uint32(entry))
     return source
 
 
 def point_source(
-    lattice: Lattice, position: Sequence[int] = (0, 0, 0, 0), *, spin: int | None = None, colour: int | None = None
+    lattice: Lattice | GaugeField,
+    position: Sequence[int] | None = None,
+    *,
+    spin: int | None = None,
+    colour: int | None = None,
 ) -> Field:
-    """The unit matrix at the site (x, y, z, t), as a Propagator. With `spin` and `colour`, that column as a Spinor."""
-    require_type(lattice, Lattice, "a source")
-    position = check_site("position", position, lattice)
+    """The unit matrix at the site (x, y, z, t), as a Propagator. With `spin` and `colour`, that column as a Spinor.
+
+    By default the site is the origin, or (0, 0, 0, T/2) on an open field.
+    """
+    boundary = _boundary(lattice)
+    lattice = boundary.lattice
+    position = check_site("position", (0, 0, 0, boundary.source_time) if position is None else position, lattice)
     x, y, z = (np.arange(lattice.local_dims[mu]) + lattice.origin[mu] == position[mu] for mu in range(3))
-    return _diagonal_source(lattice, position[3], z[:, None, None] & y[:, None] & x, spin, colour)
+    return _diagonal_source(boundary, position[3], z[:, None, None] & y[:, None] & x, spin, colour)
 
 
 def wall_source(
-    lattice: Lattice, time: int, *, profile: Any = None, spin: int | None = None, colour: int | None = None
+    lattice: Lattice | GaugeField, time: int, *, profile: Any = None, spin: int | None = None, colour: int | None = None
 ) -> Field:
     """The unit matrix on every site of a time slice, times `profile[z, y, x]` if that is given."""
-    require_type(lattice, Lattice, "a source")
+    boundary = _boundary(lattice)
+    lattice = boundary.lattice
     values = np.ones(lattice.shape[1:]) if profile is None else np.asarray(profile)
     if values.shape != lattice.shape[1:] or values.dtype.kind not in "biufc" or not np.isfinite(values).all():
         raise InputError(f"profile must be an array [z, y, x] of finite numbers with shape {lattice.shape[1:]}")
-    return _diagonal_source(lattice, time, values[lattice.box[1:]], spin, colour)
+    return _diagonal_source(boundary, time, values[lattice.box[1:]], spin, colour)
 
 
 def momentum_source(
-    lattice: Lattice, time: int | None, momentum: Sequence[float], *, spin: int | None = None, colour: int | None = None
+    lattice: Lattice | GaugeField,
+    time: int | None,
+    momentum: Sequence[float],
+    *,
+    spin: int | None = None,
+    colour: int | None = None,
 ) -> Field:
     """A wall times exp(i p·x), with p in units of 2 pi/L. If `time` is None, it fills every time slice."""
-    require_type(lattice, Lattice, "a source")
+    boundary = _boundary(lattice)
+    lattice = boundary.lattice
     wave = plane_wave(lattice, check_momenta("momentum", momentum, many=False))
-    return _diagonal_source(lattice, time, wave, spin, colour)
+    return _diagonal_source(boundary, time, wave, spin, colour)
 
 
 @Kernel
@@ -112,7 +139,7 @@ def _keep_parity(x: Site, field: Any, coordinates: Any, parity: Any) -> None:
 
 
 def noise_source(
-    lattice: Lattice,
+    lattice: Lattice | GaugeField,
     time: int | None = None,
     *,
     seed: int,
@@ -126,7 +153,8 @@ def noise_source(
     Dilution in "spin" and "colour" gives a Propagator; in one or none, a Spinor of 4, 3 or 1 columns. `time` and
     `parity` keep one part of the noise that `seed` and `hit` define, and so dilute it in time and space.
     """
-    require_type(lattice, Lattice, "a source")
+    boundary = _boundary(lattice)
+    lattice = boundary.lattice
     if str(kind).lower() not in _NOISE:
         raise InputError(f"kind must be one of {', '.join(_NOISE)}, not {kind!r}")
     diluted = {dilution} if isinstance(dilution, str) else set(dilution or ())
@@ -136,7 +164,7 @@ def noise_source(
         )
     parity = None if parity is None else whole_number("parity", parity, most=1)
     key = random_key(seed, whole_number("hit", hit, most=2**32 - 1))
-    support = Profile(lattice, time, np.ones(lattice.local_shape[1:]))
+    support = Profile(boundary, time, np.ones(lattice.local_shape[1:]))
     parts = (4 if "spin" in diluted else 1, 3 if "colour" in diluted else 1)
     source = (Propagator if len(diluted) == 2 else Spinor).empty(lattice, columns=prod(parts))
     values = [complex(value) for value in _NOISE[kind.lower()]]

@@ -14,7 +14,7 @@ from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field
 from quarkstream.measure.checks import check_propagators
 from quarkstream.measure.gammas import NUMBERED, Gamma, gamma_list, gamma_matrix
-from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums, reading_once
+from quarkstream.measure.projection import AT_REST, ORIGIN, Momenta, SliceSums
 
 # The sixteen gamma matrices, each times the phase that makes it Hermitian.
 _BASIS = np.array([matrix * (1 if np.allclose(matrix, dagger(matrix)) else 1j) for matrix in NUMBERED])
@@ -62,9 +62,8 @@ def mesons(
     at_sink, at_source = (np.einsum("gab,mba->gm", matrices, _BASIS) / 4 for matrices in (sinks, sources))
     weights = at_sink[:, :, None] * at_source[:, None, :]
     needed: Any = list(map(tuple, np.argwhere(weights.any(axis=0)).tolist())) or [(0, 0)]
-    with reading_once(S1, S2):
-        passes = (tuple(needed[start : start + _PER_PASS]) for start in range(0, len(needed), _PER_PASS))
-        traces = np.concatenate([_basis_traces(S1, S2, some, momenta, origin) for some in passes])
+    passes = (tuple(needed[start : start + _PER_PASS]) for start in range(0, len(needed), _PER_PASS))
+    traces = np.concatenate([_basis_traces(S1, S2, some, momenta, origin) for some in passes])
     return np.tensordot(weights[:, *zip(*needed)], traces, 1)
 
 
@@ -79,7 +78,8 @@ def meson(
 ) -> np.ndarray:
     """Tr[g5 S1† g5 gamma S2 source_gamma], summed over each time slice with exp(i p·x). Complex, with time last.
 
-    `source_gamma` defaults to `gamma`. A list of `momenta` adds an axis. Space and time count from `origin`.
+    `source_gamma` defaults to `gamma`. A list of `momenta` adds an axis. Space and time count from `origin`,
+    but on an open field time is the lattice's own.
     """
     pair = (gamma, gamma if source_gamma is None else source_gamma)
     return mesons(S1, S2, [pair], momenta=momenta, origin=origin)[0]

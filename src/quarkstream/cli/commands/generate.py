@@ -23,20 +23,23 @@ def command(
     thermalisation: Annotated[int, typer.Option(help="Updates before the first field.")] = 200,
     separation: Annotated[int, typer.Option(help="Updates between fields.")] = 20,
     overrelaxation: Annotated[int, typer.Option(help="Sweeps that follow the heatbath sweep in each update.")] = 4,
+    boundary: Annotated[str, typer.Option(metavar="periodic|open", help="How time ends.")] = "periodic",
     format: Annotated[str, typer.Option(help="ildg, scidac, nersc, milc, openqcd or ddalphaamg.")] = "ildg",
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
     device: DeviceName = "auto",
     as_json: Json = False,
 ) -> None:
     """Make a quenched ensemble by heatbath and overrelaxation."""
-    from quarkstream.gauge import quenched_ensemble
+    from quarkstream.gauge import plaquette, quenched_ensemble
     from quarkstream.io.formats import FORMATS, format_name
     from quarkstream.io.save import write_gauge
     from quarkstream.lattice import Lattice
 
     lattice = Lattice(parse_dims(dims), device)
     try:
-        chain = quenched_ensemble(lattice, beta, count, seed, thermalisation, separation, overrelaxation)
+        chain = quenched_ensemble(
+            lattice, beta, count, seed, thermalisation, separation, overrelaxation, boundary=boundary
+        )
     except InputError as error:
         raise InputError(f"--{error}") from None
     module, suffixes, precisions = FORMATS[format_name(format)]
@@ -47,7 +50,8 @@ def command(
     plaquettes = []
     with progress_bars():
         for file, U in zip(files, chain):
-            plaquettes.append(write_gauge(file, U, format, None).plaquette)
+            written = write_gauge(file, U, format, None)
+            plaquettes.append(plaquette(U) if boundary == "open" else written.plaquette)
             progress.report("Fields", len(plaquettes) / count)
     if as_json:
         return print_json({"files": files, "plaquettes": plaquettes, "dims": lattice.dims, "beta": beta, "seed": seed})

@@ -17,19 +17,23 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Verify a gauge file and describe it."""
+    from quarkstream.gauge import link_trace, plaquette
     from quarkstream.io.load import GaugeReader
 
     with progress_bars():
         loaded = GaugeReader(file, device, parse_dims(dims) if dims else None).load()
-    header = loaded.header
+    header, boundary = loaded.header, loaded.U.boundary
+    # Headers count an open field's missing links as zeros.
+    means = (plaquette(loaded.U), link_trace(loaded.U)) if boundary.is_open else (loaded.plaquette, loaded.link_trace)
     result = {
         "file": str(file),
         "format": header.format,
         "dims": header.dims,
+        "boundary": boundary.name,
         "precision": header.precision,
         "byte_order": "big" if header.dtype.str[0] == ">" else "little",
-        "plaquette": loaded.plaquette,
-        "link_trace": loaded.link_trace,
+        "plaquette": means[0],
+        "link_trace": means[1],
         "checksum": loaded.checksum if header.checksum else None,
         "verified": [*loaded.verified, "unitarity"],
     }
@@ -37,8 +41,8 @@ def command(
         return print_json(result)
     readable = {
         "dims": show_dims(header.dims),
-        "plaquette": f"{loaded.plaquette:.12f}",
-        "link_trace": f"{loaded.link_trace:.12f}",
+        "plaquette": f"{means[0]:.12f}" + f" ({3 * means[0]:.6f} in openQCD's log)" * boundary.is_open,
+        "link_trace": f"{means[1]:.12f}",
         "checksum": result["checksum"] or "none in the file",
         "verified": ", ".join([*loaded.verified, "unitarity"]).replace("_", " "),
     }
