@@ -18,11 +18,11 @@ from quarkstream.dirac.laplace import (
     spins_as_columns,
 )
 from quarkstream.errors import InputError
-from quarkstream.lattice.reordering import launch_both_parities
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField
 from quarkstream.lattice.boundary import Phases
+from quarkstream.lattice.reordering import launch_both_parities
 from quarkstream.measure.checks import check_momenta
 from quarkstream.measure.projection import AT_REST
 from quarkstream.measure.slices import TimeSlices, occupied_times

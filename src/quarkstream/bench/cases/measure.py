@@ -4,12 +4,18 @@ from collections.abc import Iterator
 from functools import partial
 
 from quarkstream import measure
+from quarkstream.bench import traffic
 from quarkstream.bench.case import Bench, case, with_columns
 from quarkstream.bench.result import Result
 
 WIDTH, STEPS = 4.0, 50
 MOMENTA = [(0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1)]
 _AT = f"at {len(MOMENTA)} momenta"
+
+
+def _reading(propagators: int, bench: Bench, result: Result) -> Result:
+    """A contraction need only read its fields."""
+    return traffic.needing(propagators * 12 * traffic.SPINOR, bench.lattice, result)
 
 
 @case
@@ -31,7 +37,8 @@ def sources(bench: Bench) -> Iterator[Result]:
 def smearing(bench: Bench) -> Iterator[Result]:
     steps = bench.steps(STEPS, 10)
     smear = partial(measure.gaussian_smear, U=bench.U, width=WIDTH * (steps / STEPS) ** 0.5, steps=steps)
-    yield from bench.by_columns(f"Gaussian smearing, {steps} steps", smear)
+    for columns, result in zip(bench.columns, bench.by_columns(f"Gaussian smearing, {steps} steps", smear)):
+        yield traffic.needing(traffic.quark_smearing(steps, columns), bench.lattice, result)
 
 
 @case
@@ -40,15 +47,16 @@ def hadrons(bench: Bench) -> Iterator[Result]:
     smear, S = partial(measure.gaussian_smear, U=bench.U, width=WIDTH, steps=STEPS), bench.quark
     results = [
         bench.time(f"smear a source, {STEPS} steps", smear, partial(measure.point_source, bench.lattice)),
-        bench.time(f"16 mesons {_AT}", partial(measure.mesons, momenta=MOMENTA), S, S),
-        bench.time(f"nucleon {_AT}", partial(measure.nucleon, momenta=MOMENTA), S, S),
+        _reading(1, bench, bench.time(f"16 mesons {_AT}", partial(measure.mesons, momenta=MOMENTA), S, S)),
+        _reading(1, bench, bench.time(f"nucleon {_AT}", partial(measure.nucleon, momenta=MOMENTA), S, S)),
     ]
     yield from results
     if not bench.quick:
-        yield (sink := bench.time(f"smear a sink, {STEPS} steps", smear, S))
+        sink = bench.time(f"smear a sink, {STEPS} steps", smear, S)
+        yield (sink := traffic.needing(traffic.quark_smearing(STEPS, 12), bench.lattice, sink))
         seconds, flops, moved = map(sum, zip(*((part.seconds, part.flops, part.bytes) for part in (*results, sink))))
         yield Result("smearing and contractions together", seconds, flops, moved)
-    yield bench.time("pion", measure.meson, S, S)
+    yield _reading(1, bench, bench.time("pion", measure.meson, S, S))
 
 
 @case
@@ -57,6 +65,8 @@ def three_point(bench: Bench) -> Iterator[Result]:
     yield bench.time("meson sequential source", partial(measure.meson_sequential_source, time=1), S)
     work = partial(measure.nucleon_sequential_source, time=1, flavour="up")
     yield bench.time("nucleon sequential source", work, S, S)
-    yield bench.time(f"16 currents {_AT}", partial(measure.three_point, momenta=MOMENTA), lambda: S().copy(), S)
+    yield _reading(
+        2, bench, bench.time(f"16 currents {_AT}", partial(measure.three_point, momenta=MOMENTA), lambda: S().copy(), S)
+    )
     conserved = partial(measure.conserved_current, mu=3, momenta=MOMENTA)
-    yield bench.time(f"conserved current {_AT}", conserved, lambda: S().copy(), S, bench.operator)
+    yield _reading(2, bench, bench.time(f"conserved current {_AT}", conserved, lambda: S().copy(), S, bench.operator))
