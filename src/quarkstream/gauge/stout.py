@@ -40,7 +40,7 @@ def stout_links(U: Links, boundary: Boundary, rho: float, steps: int) -> Links:
     plaquettes, exponents = [Field.empty(lattice, ALGEBRA) for _ in planes(U)], Links(lattice, F64, ALGEBRA)
     for _ in range(steps):
         find_plaquettes(plaquettes, U)
-        launch_along(ALL_DIRECTIONS, _exponents, exponents, U, plaquettes, float(rho), boundary.time_staples())
+        launch_along(ALL_DIRECTIONS, _exponents, exponents, U, plaquettes, float(rho), boundary.staples(TIME))
         U, before = Links(lattice, F64), U
         for fields in zip(U, before, exponents):
             _rotate(*fields, squarings)

@@ -138,9 +138,6 @@ class Boundary:
         """
         return self._on_edges(2) if nu == TIME else SliceWeights()
 
-    def time_staples(self) -> SliceWeights:
-        return self.staples(TIME)
-
     def interior(self) -> SliceWeights:
         """The mask of quarks, the field strength and its densities: 0 on the edges."""
         return self._on_edges(0)
