@@ -49,7 +49,8 @@ def test_interrupt_stops_a_solve_and_keeps_the_old_output(gauge_file, tmp_path):
     spectrum = ["spectrum", gauge_file, "--device", "cpu", "--solver", "cg", "--out", out, "--mass"]
     assert start("-m", "quarkstream", *spectrum, 1.0).wait() == 0
     before = out.read_bytes()
-    announcing = """import sys; from quarkstream import cli, progress
+    announcing = """import signal, sys; from quarkstream import cli, progress
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits an ignored one
 progress.report = lambda task, fraction: print(task, flush=True)
 cli.main(sys.argv[1:])"""
     process = start("-c", announcing, *spectrum, -2.0)

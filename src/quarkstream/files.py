@@ -30,7 +30,7 @@ _SIGNATURES = {
 }
 
 
-def _hdf5_kind(stream: BinaryIO) -> str:
+def _hdf5_kind(stream: BinaryIO) -> str | None:
     import h5py
 
     try:
@@ -39,7 +39,7 @@ def _hdf5_kind(stream: BinaryIO) -> str:
                 return str(stated)
             if any(name.startswith(".Propagator") for name in file):  # QDP++'s named types
                 return PROPAGATORS
-            return f"HDF5 data ({', '.join(file)})"
+            return f"HDF5 data ({', '.join([*file, *file.attrs])})" if len(file) or file.attrs else None
     except (OSError, KeyError, RuntimeError):
         return "damaged HDF5 data"
 

@@ -1,6 +1,7 @@
 """Any file gives the right links or a one-line error that names it."""
 
 import gzip
+import json
 import os
 import re
 import resource
@@ -14,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import quarkstream as qs
+from quarkstream.cli import main
 from quarkstream.io import lime
 from quarkstream.io.formats import FORMATS
 
@@ -66,7 +68,44 @@ def test_wrong_observables(path, good):
         assert cause in load(path, re.sub(key + rb" = \S+", key + b" = 0.5", good["nersc"]))
     content = good["openqcd"]
     assert "read as ddalphaamg" in load(path, content[:16] + struct.pack("<d", 1.5) + content[24:])
-    assert "plaquette is" in load(path, lime.text_record("xlf-info", "plaquette = 0.6\n") + good["ildg"])
+
+
+def test_a_wrong_note_counts_only_without_a_checksum(path, good, capsys):
+    note = lime.text_record("xlf-info", "plaquette = 0.6\n")
+    assert "plaquette is" in load(path, note + bare(LINKS), dims=DIMS)
+    with pytest.warns(UserWarning, match="a note in it says 0.6. The checksum is right"):
+        assert np.array_equal(load(path, note + good["ildg"]), LINKS)
+    with pytest.raises(SystemExit, match="0"):
+        main(["info", str(path), "--device", "cpu", "--json"])
+    out, errors = capsys.readouterr()
+    assert "plaquette" not in json.loads(out)["verified"]
+    assert errors.startswith(f"warning: {path}: the plaquette is") and errors.count("\n") == 1
+
+
+@pytest.mark.parametrize(("numbers", "content"), [(32, "SU(2)"), (128, "SU(4)"), (288, "propagator"), (24, "quark")])
+@pytest.mark.parametrize("width", [4, 8])
+def test_other_fields_are_named_by_their_size(path, good, numbers, content, width):
+    zeros = bytes(32 * numbers * width)
+    assert content in load(path, lime.record_head("ildg-binary-data", len(zeros)) + zeros, dims=DIMS)
+    assert content in load(path, good["nersc"][: -LINKS.nbytes] + zeros)
+
+
+def test_other_fields_are_named_by_what_they_say(path, good):
+    assert "SU(2)" in load(path, good["ildg"].replace(b"su3gauge", b"su2gauge"))
+    assert "SU(4)" in load(path, good["nersc"].replace(b"SU3_GAUGE_3x3", b"SU4_GAUGE_4x4"))
+    assert "propagator" in load(path, lime.text_record("propagator-type", "DiracFermion_Sink") + bare(LINKS) * 12)
+    for order in "<>":
+        assert "MILC propagator" in load(path, struct.pack(f"{order}5i", 12781, *DIMS) + bytes(999))
+    for datatype in ("USQCD_F3_DiracFermion", "GRID_D_SpinMatrix4_ColourMatrix3", "QDP_F3_ColorVector"):
+        record = lime.text_record("scidac-private-record-xml", f"<r><datatype>{datatype}</datatype></r>")
+        assert "propagator or quark field" in load(path, record + bare(LINKS))
+    quark = path.with_name("quark.h5")
+    qs.save_propagator(quark, qs.point_source(qs.Lattice(DIMS, "cpu")))
+    assert "holds propagators" in load(path, quark.read_bytes())
+    quark.write_bytes(good["milc"])
+    with pytest.raises(qs.InputError, match="holds a gauge field"):
+        qs.load_propagator(quark, device="cpu")
+    quark.unlink()
 
 
 @pytest.mark.parametrize(

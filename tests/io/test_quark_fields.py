@@ -1,17 +1,26 @@
 """HDF5 propagators and PyQUDA's arrays."""
 
+import zlib
 from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import oracle
 import pytest
+from oracle_files import rotated_xor
 from threaded import on_ranks
 
 import quarkstream as qs
+from quarkstream import progress
 
 DIMS = (4, 2, 6, 2)
 PROPAGATOR = oracle.normal((*DIMS[::-1], 4, 4, 3, 3))
+
+
+def fill(dataset, array):
+    """h5py's own assignment cannot handle QDP++'s arrays of arrays."""
+    stored = np.ascontiguousarray(array, np.empty(0, dataset.dtype).dtype)
+    dataset.id.write(h5py.h5s.ALL, h5py.h5s.ALL, stored, dataset.id.get_type())
 
 
 def test_propagators_read_back(tmp_path, device):
@@ -56,6 +65,82 @@ def test_a_propagator_may_be_large_but_not_nan(tmp_path, device, number):
     qs.save_propagator(path, qs.Propagator.from_numpy(array, device))
     with pytest.raises(qs.InputError, match="NaN"):
         qs.load_propagator(path, device=device)
+
+
+@pytest.mark.parametrize("number", [np.complex64, np.complex128])
+def test_damage_to_a_propagator_is_found(tmp_path, device, number):
+    array, path = PROPAGATOR.astype(number), tmp_path / "S.h5"
+    damaged = array.copy()
+    damaged[1, 2, 1, 3] = 0
+    big_endian = array.dtype.newbyteorder(">")
+    qs.save_propagator(path, qs.Propagator.from_numpy(array, device))
+    with h5py.File(path, "r+") as file:
+        stated = file["propagator"].attrs["scidac_checksum"]
+        for name, stored, options in (("packed", number, {"compression": "gzip"}), ("swapped", big_endian, {})):
+            file.create_dataset(name, DIMS[::-1], np.dtype((stored, (4, 4, 3, 3))), **options)[...] = array
+            file[name].attrs["scidac_checksum"] = stated
+    sites = array.astype(big_endian).reshape(-1, 144)
+    assert tuple(int(word, 16) for word in stated.split()) == rotated_xor(map(zlib.crc32, sites))
+    for name in ("propagator", "packed", "swapped"):
+        assert np.array_equal(qs.load_propagator(path, name, device).to_numpy(), array)
+        with h5py.File(path, "r+") as file:
+            fill(file[name], damaged)
+        with pytest.raises(qs.InputError, match=f"corrupt: the checksum of '{name}'"):
+            qs.load_propagator(path, name, device)
+        with h5py.File(path, "r+") as file:  # as version 0.1.0 and QDP++ write it
+            del file[name].attrs["scidac_checksum"]
+        assert np.array_equal(qs.load_propagator(path, name, device).to_numpy(), damaged)
+
+
+def test_saving_keeps_all_else_in_the_file(tmp_path):
+    path, S = tmp_path / "S.h5", qs.Propagator.from_numpy(PROPAGATOR, "cpu")
+    qs.save_propagator(path, {"light/up": S, "light/down": S})
+    with h5py.File(path, "r+") as file:
+        file["pion"], file.attrs["beta"] = [1.0, 2.0], 6.0
+    qs.save_propagator(path, 2 * S)
+    size = path.stat().st_size
+    qs.save_propagator(path, {"/light/down": -S})
+    assert path.stat().st_size < size + 10_000
+    for name, factor in (("light/up", 1), ("light/down", -1), (None, 2)):
+        assert np.array_equal(qs.load_propagator(path, name, "cpu").to_numpy(), factor * PROPAGATOR)
+    with h5py.File(path) as file:
+        assert list(file["pion"]) == [1, 2] and file.attrs["beta"] == 6
+    before = path.read_bytes()
+    for names in (["pion"], ["light"], ["pion/up"], [""], ["a", "a/b"]):
+        with pytest.raises(qs.InputError, match="name"):
+            qs.save_propagator(path, dict.fromkeys(names, S))
+    assert path.read_bytes() == before
+
+
+def test_a_save_does_not_undo_one_that_overtook_it(tmp_path):
+    path, S = tmp_path / "S.h5", qs.Propagator.from_numpy(PROPAGATOR, "cpu")
+
+    def overtake(task, fraction):
+        with progress.listening(lambda *_: None):
+            qs.save_propagator(path, {"fast": S})
+
+    with progress.listening(overtake), pytest.raises(qs.InputError, match="another program"):
+        qs.save_propagator(path, {"slow": S})
+    assert np.array_equal(qs.load_propagator(path, "fast", "cpu").to_numpy(), PROPAGATOR)
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": (2, 2, 2, 2)}])
+def test_qlua_has_x_slowest(tmp_path, device, options):
+    with h5py.File(path := tmp_path / "qlua.h5", "w") as file:
+        file[".PropagatorDouble3"] = np.dtype((np.dtype((">c16", (3, 3))), (4, 4)))
+        dataset = file.create_dataset("S", DIMS, file[".PropagatorDouble3"], **options)
+        fill(dataset, np.einsum("tzyx...->xyzt...", PROPAGATOR))
+        dataset.attrs[".kind"] = np.bytes_(b"LatticeDiracPropagator")
+    S = qs.load_propagator(path, device=device)
+    assert S.lattice.dims == DIMS and np.array_equal(S.to_numpy(), PROPAGATOR)
+    qs.save_propagator(path, {"ours": S})
+
+    def work():
+        for name in ("S", "ours"):
+            S = qs.load_propagator(path, name, "cpu")
+            assert np.array_equal(S.to_numpy(), PROPAGATOR[S.lattice.box])
+
+    on_ranks((2, 1, 3, 1), work)
 
 
 def test_the_layout_is_that_of_qdp(data, tmp_path):

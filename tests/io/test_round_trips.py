@@ -1,16 +1,18 @@
 """What is written reads back, and its checksums are those of the formats' definitions."""
 
+import io
 import struct
 import zlib
 
 import numpy as np
 import oracle
 import pytest
+from oracle_files import rotated_xor
 from standin import GpuStandIn
 from threaded import on_ranks
 
 import quarkstream as qs
-from quarkstream.io import payload
+from quarkstream.io import lime, payload
 from quarkstream.io.formats import FORMATS
 from quarkstream.io.load import GaugeReader
 
@@ -24,14 +26,6 @@ EVERY = [(name, precision) for name, entry in FORMATS.items() for precision in e
 def small_pieces(monkeypatch):
     monkeypatch.setattr(payload, "PIECE_BYTES", 40_000)
     monkeypatch.setenv("QUARKSTREAM_THREADS", "3")
-
-
-def rotated_xor(words):
-    sums = [0, 0]
-    for i, word in enumerate(map(int, words)):
-        for which, period in enumerate((29, 31)):
-            sums[which] ^= (word << i % period | word >> 32 - i % period) % 2**32
-    return tuple(sums)
 
 
 @pytest.mark.parametrize(("format", "precision"), EVERY)
@@ -77,11 +71,22 @@ def test_nersc_byte_orders_named_or_not(tmp_path, dtype, rows):
         assert oracle.error(U.to_numpy(), LINKS) < 2 * np.finfo(dtype).resolution
 
 
-def test_open_boundaries_are_accepted(tmp_path):
-    links = LINKS.copy()
-    links[3, -1] = 0
-    qs.save_gauge(tmp_path / "open.oqcd", qs.GaugeField.from_numpy(links, "cpu"))
-    assert np.array_equal(qs.load_gauge(tmp_path / "open.oqcd", "cpu").to_numpy(), links)
+@pytest.mark.parametrize("precision", [64, 32])
+def test_a_nersc_header_has_eleven_digits_of_the_links_that_readers_compute(tmp_path, precision):
+    qs.save_gauge(tmp_path / "conf", qs.GaugeField.from_numpy(LINKS, "cpu"), "nersc", precision)
+    header = GaugeReader(tmp_path / "conf", "cpu").headers[0]
+    first, second, _ = np.moveaxis(LINKS.astype(f"c{precision // 4}").astype(complex), -2, 0)
+    first /= np.linalg.norm(first, axis=-1, keepdims=True)
+    second -= first * (first.conj() * second).sum(-1, keepdims=True)
+    second /= np.linalg.norm(second, axis=-1, keepdims=True)
+    trace = (first[..., 0] + second[..., 1] + np.cross(first, second)[..., 2]).real.mean() / 3
+    assert header.link_trace == pytest.approx(trace, rel=1e-11, abs=0)
+
+
+def test_ildg_files_have_the_records_that_grid_demands(tmp_path):
+    qs.save_gauge(path := tmp_path / "conf.ildg", qs.GaugeField.from_numpy(LINKS, "cpu"))
+    types = [record.type for record in lime.records(io.BytesIO(path.read_bytes()), path.stat().st_size)]
+    assert types[-4:] == ["ildg-format", "ildg-data-lfn", "ildg-binary-data", "scidac-checksum"]
 
 
 def test_format_settles_what_the_plaquette_cannot(tmp_path):

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+import warnings
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated
@@ -46,7 +47,8 @@ def run(arguments: list[str] | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for file names that the terminal's encoding lacks
     try:
-        with root_only():
+        with root_only(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             build_app()(arguments, prog_name="quarkstream")
     except (QuarkstreamError, OSError, MemoryError) as error:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)

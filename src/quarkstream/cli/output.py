@@ -57,7 +57,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         table.add_row(*map(str, row))
-    console = Console(markup=False, highlight=False)
+    console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 200
     console.print(table)
 
@@ -66,16 +66,17 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 def progress_bars() -> Iterator[None]:
     """Show a bar for each task that reports progress, if standard error is a terminal."""
     from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress, TaskID
+    from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
     console = Console(stderr=True)
     tasks: dict[str, TaskID] = {}
-    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bars:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
+    with bars:
 
         def show(task: str, fraction: float) -> None:
             if task not in tasks:
-                tasks[task] = bars.add_task(escape(task), total=1)
+                tasks[task] = bars.add_task(task, total=1)
             bars.update(tasks[task], completed=fraction)
             if fraction >= 1:
                 bars.remove_task(tasks.pop(task))

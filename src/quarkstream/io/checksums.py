@@ -27,13 +27,6 @@ class Checksum(ABC):
         """The checksum of a file that has `count` sites of `dtype` numbers."""
 
 
-class NoChecksum(Checksum):
-    periods = ()
-
-    def finish(self, folded: np.ndarray, count: int, dtype: np.dtype) -> tuple[int, ...]:
-        return ()
-
-
 class WordSum(Checksum):
     """NERSC: the sum of all 32-bit words."""
 

@@ -1,6 +1,7 @@
 """What a gauge file says about itself, whatever its format."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -10,6 +11,11 @@ from quarkstream.io.checksums import Checksum, RotatedCrcs
 from quarkstream.io.orders import NATURAL, Order
 
 Dims = tuple[int, int, int, int]
+_OTHER_FIELDS: dict[float, str] = {  # by their real numbers at a site
+    **{8 * colours**2: f"SU({colours}) links" for colours in (2, 4, 5)},
+    288: "a quark propagator",
+    24: "a quark field",
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class Header:
     plaquette: float | None = None
     link_trace: float | None = None
     tolerance: float = 1e-5  # text headers have as few as six digits, and may have been summed in single precision
+    is_plaquette_a_remark: bool = False  # free text, which some programs get wrong
+    boundary: str = "periodic"  # for writing only: readers ask the links
 
     @property
     def precision(self) -> int:
@@ -36,13 +44,19 @@ class Header:
         """The size of the links."""
         return self.order.numbers(self.dims) * self.dtype.itemsize
 
-    def filling(self, size: int) -> "Header":
-        """This header, if its links take exactly `size` bytes."""
-        if size != self.nbytes:
-            cause = "is truncated, or its header is wrong" if size < self.nbytes else "is longer than its header says"
-            lattice = f"a {self.precision}-bit {show_dims(self.dims)} lattice"
-            raise InputError(f"the file {cause}: {lattice} has {self.nbytes} bytes of links, not {size}")
-        return self
+    def filling(self, size: int, unit: str = "bytes") -> "Header":
+        """This header, if its links take exactly `size` bytes. The error counts in bytes or in "numbers"."""
+        if size == self.nbytes:
+            return self
+        each, dims = 1 if unit == "bytes" else self.dtype.itemsize, show_dims(self.dims)
+        widths = (8, 4) if unit == "bytes" else (each,)
+        others = (_OTHER_FIELDS.get(size / (prod(self.dims) * width)) for width in widths)
+        if content := next(filter(None, others), None):
+            raise InputError(f"the file has the size of {content} on a {dims} lattice, not of an SU(3) gauge field")
+        wrong = "its header is wrong" if self.offset else "the dimensions are wrong"
+        cause = f"is truncated, or {wrong}" if size < self.nbytes else f"is longer than it should be, or {wrong}"
+        lattice = f"a {self.precision}-bit {dims} lattice" if unit == "bytes" else f"a {dims} lattice"
+        raise InputError(f"the file {cause}: {lattice} has {self.nbytes // each} {unit} of links, not {size // each}")
 
 
 def stated_integer(name: str, text: str, base: int = 10) -> int:

@@ -25,6 +25,8 @@ def records(file: BinaryIO, size: int) -> Iterator[Record]:
             return
         file.seek(position)
         head = file.read(_HEAD.size)
+        if len(head) < _HEAD.size and head.isspace():  # a newline after the last record
+            return
         if not head.startswith(MAGIC[: len(head)]):
             raise InputError(f"the file is corrupt: no LIME record starts at byte {position}")
         if len(head) < _HEAD.size:

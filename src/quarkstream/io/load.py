@@ -1,15 +1,18 @@
 """Reads and verifies gauge files."""
 
 import os
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from quarkstream.arguments import show_dims
 from quarkstream.devices import Device, get_device
 from quarkstream.errors import InputError, naming
-from quarkstream.io import checksums
+from quarkstream.io import checksums, headerless, schroedinger
 from quarkstream.io.formats import read_headers
 from quarkstream.io.header import Header
 from quarkstream.io.payload import Payload
@@ -63,25 +66,44 @@ class GaugeReader:
             self._fetch()
 
     def _fetch(self) -> None:
-        if self._array is None:
+        header = self._payload.header
+        if self._array is None and header.format == "text":
+            stored = headerless.read_text(self.path, header).reshape(-1, header.dims[0], self._payload.width)
+
+            def fill(lines: np.ndarray, first: int) -> None:
+                lines[...] = stored[first : first + len(lines)]
+
+            self._array = self._payload.take(fill, f"Reading {self.path.name}")
+        elif self._array is None:
             self._array = self._payload.read(self.path)
 
     def load(self) -> Configuration:
         with naming(self.path):
-            measured = []
+            measured, failures = [], []
             for header in self.headers:
                 if header is not self._payload.header:
                     self._begin(header)
-                loaded = self._decode(header)
+                try:
+                    loaded = self._decode(header)
+                except InputError as error:  # the wrong reading of an open field scatters its zero links
+                    failures.append(str(error))
+                    continue
                 if _agrees(loaded.plaquette, header.plaquette, header):
-                    if not _agrees(loaded.link_trace, header.link_trace, header):
-                        raise InputError(
-                            f"the link trace is {loaded.link_trace:.12g}, but the header says {header.link_trace:.12g}"
-                        )
-                    return loaded
+                    return _with_its_link_trace(loaded)
+                if header.is_plaquette_a_remark and header.checksum:
+                    return self._despite_the_plaquette(loaded)
+                _refuse_other_boundaries(loaded)
                 measured.append(f"{loaded.plaquette:.12g}" + f" read as {header.format}" * (len(self.headers) > 1))
                 del loaded
+            if not measured:
+                raise InputError(failures[0])
             raise InputError(f"the plaquette is {' and '.join(measured)}, but the header says {header.plaquette:.12g}")
+
+    def _despite_the_plaquette(self, loaded: Configuration) -> Configuration:
+        figures = f"the plaquette is {loaded.plaquette:.12g}, but a note in it says {loaded.header.plaquette:.12g}"
+        if loaded.U.lattice.ranks.is_root:
+            warnings.warn(f"{self.path}: {figures}. The checksum is right, so the links are used", stacklevel=4)
+        return replace(loaded, header=replace(loaded.header, plaquette=None))
 
     def _decode(self, header: Header) -> Configuration:
         self._fetch()
@@ -95,6 +117,19 @@ class GaugeReader:
         return Configuration(U, header, checksums.show(checksum), *verify(U))
 
 
+def _with_its_link_trace(loaded: Configuration) -> Configuration:
+    if not _agrees(loaded.link_trace, stated := loaded.header.link_trace, loaded.header):
+        raise InputError(f"the link trace is {loaded.link_trace:.12g}, but the header says {stated:.12g}")
+    return loaded
+
+
+def _refuse_other_boundaries(loaded: Configuration) -> None:
+    if loaded.header.format != "openqcd":
+        return
+    if name := schroedinger.boundary_name(loaded.U, loaded.plaquette, loaded.header.plaquette or 0):
+        raise InputError(f"this openQCD field has {name} boundaries in time. Only periodic and open ones are supported")
+
+
 def _agrees(measured: float, stated: float | None, header: Header) -> bool:
     return stated is None or abs(measured - stated) <= header.tolerance
 
@@ -105,7 +140,7 @@ def load_gauge(
     dims: Sequence[int] | None = None,
     format: str | None = None,
 ) -> GaugeField:
-    """The links of an ILDG, SciDAC, NERSC, MILC, openQCD or DDalphaAMG file, as stored, in double precision.
+    """The links of an ILDG, SciDAC, NERSC, MILC, openQCD, DDalphaAMG, raw or text file, in double precision.
 
     The format is detected from the content. The checksum, plaquette and link trace are verified where the file states
     them, and unitarity always. `dims` (x, y, z, t) is needed only for a file that does not state them.

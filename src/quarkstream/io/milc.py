@@ -10,7 +10,13 @@ from quarkstream.io.checksums import RotatedWords
 from quarkstream.io.header import Dims, Header
 from quarkstream.lattice.geometry import check_dims
 
-MAGIC = ((20103).to_bytes(4, "little"), (20103).to_bytes(4, "big"))
+
+def _magic(*numbers: int) -> tuple[bytes, ...]:
+    return tuple(struct.pack(f"{order}i", number) for number in numbers for order in "<>")
+
+
+MAGIC, OLD_MAGIC = _magic(20103), _magic(59354, 53546)
+PROPAGATOR_MAGIC = _magic(12781, 48291, 23209, 230201, 0x71626434)  # Wilson, staggered, and Fermilab's of both
 _FIELDS = "4s4i64si2I"  # magic, extents, time stamp, site order, checksums
 _SIZE = 96
 

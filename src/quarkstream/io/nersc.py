@@ -9,6 +9,7 @@ from quarkstream.errors import InputError
 from quarkstream.files import PROBE_BYTES
 from quarkstream.io.checksums import WordSum
 from quarkstream.io.header import Dims, Header, stated_integer, stated_real
+from quarkstream.io.headerless import starts_with_a_link
 from quarkstream.io.orders import NATURAL, TWO_ROWS
 from quarkstream.lattice.geometry import check_dims
 
@@ -23,9 +24,8 @@ def _dtype(floating_point: str, first_row: bytes) -> np.dtype:
     big, little = (np.dtype(f"{order}f{int(named[1]) // 8}") for order in "><")
     if named[2]:
         return big if named[2] == "BIG" else little
-    # Writers differ on what a bare name means. A row of a link has length 1, and the checksum confirms the choice.
-    with np.errstate(all="ignore"):
-        return little if abs(np.linalg.norm(np.frombuffer(first_row.ljust(48), little, 6)) - 1) < 1e-4 else big
+    # Writers differ on what a bare name means. The checksum confirms the choice.
+    return little if starts_with_a_link(first_row, little) else big
 
 
 def read_header(file: BinaryIO, size: int) -> Header:
@@ -37,6 +37,8 @@ def read_header(file: BinaryIO, size: int) -> Header:
     extents = [f"DIMENSION_{axis}" for axis in "1234"]
     if missing := [key for key in ("DATATYPE", *extents) if key not in entries]:
         raise InputError(f"the NERSC header lacks {', '.join(missing)}")
+    if group := re.match(r"4D_SU(?!3_)(\d+)_GAUGE", entries["DATATYPE"].upper()):
+        raise InputError(f"the file holds SU({group[1]}) links, not an SU(3) gauge field")
     if entries["DATATYPE"].upper() not in _ORDERS:
         raise InputError(f"the header's DATATYPE is {entries['DATATYPE'][:40]!r}, not 4D_SU3_GAUGE or 4D_SU3_GAUGE_3x3")
     plaquette, trace = (
@@ -67,9 +69,10 @@ def frame(header: Header) -> tuple[bytes, bytes]:
         "DATATYPE": "4D_SU3_GAUGE_3x3",
         "STORAGE_FORMAT": "1.0",
         **{f"DIMENSION_{axis}": extent for axis, extent in enumerate(header.dims, 1)},
-        "LINK_TRACE": f"{header.link_trace:.12f}",
-        "PLAQUETTE": f"{header.plaquette:.12f}",
-        **{f"BOUNDARY_{axis}": "PERIODIC" for axis in "1234"},
+        "LINK_TRACE": f"{header.link_trace:.12g}",
+        "PLAQUETTE": f"{header.plaquette:.12g}",
+        **{f"BOUNDARY_{axis}": "PERIODIC" for axis in "123"},
+        "BOUNDARY_4": header.boundary.upper(),
         "CHECKSUM": f"{checksum:08x}",
         "ENSEMBLE_ID": "unknown",
         "SEQUENCE_NUMBER": 0,

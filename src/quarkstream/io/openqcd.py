@@ -14,11 +14,11 @@ _HEAD = struct.Struct("<4id")  # four extents, time first, and three times the p
 
 
 def resembles(start: bytes) -> bool:
-    """There is no magic number, so look for small extents and a possible plaquette."""
+    """There is no magic number, so look for small extents and a possible plaquette (above 3 in some SF files)."""
     if len(start) < _HEAD.size:
         return False
     *extents, plaquette = _HEAD.unpack_from(start)
-    return all(0 < extent < 2**20 for extent in extents) and abs(plaquette) < 3.001
+    return all(0 < extent < 2**20 for extent in extents) and abs(plaquette) < 3.751
 
 
 def read_headers(file: BinaryIO, size: int) -> list[Header]:

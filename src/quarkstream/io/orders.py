@@ -105,4 +105,19 @@ class OddStars(Order):
         stars.write_to(array, self.layout, self._index(U.lattice))
 
 
+PROPAGATOR_SITE = (4, 4, 3, 3)
+
+
+class PropagatorSites(Order):
+    element = Element(PROPAGATOR_SITE)
+
+
+class QluaSites(PropagatorSites):
+    """x is slowest, and t fastest."""
+
+    def axes(self, xyzt: Sequence[int]) -> tuple[int, ...]:
+        return tuple(xyzt)
+
+
+PROPAGATOR_SITES, QLUA_SITES = PropagatorSites(), QluaSites()
 NATURAL, TIME_FIRST, TWO_ROWS, ODD_STARS = Order(), TimeFirst(), TwoRows(), OddStars()

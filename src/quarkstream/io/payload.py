@@ -14,6 +14,7 @@ from quarkstream import progress
 from quarkstream.devices.cpu.device import default_threads
 from quarkstream.errors import InputError
 from quarkstream.io.header import Header
+from quarkstream.io.shared import writing_together
 from quarkstream.io.transcoding import Transcoder
 from quarkstream.lattice import Lattice
 
@@ -29,7 +30,7 @@ class Piece(NamedTuple):
 
 
 class Payload:
-    """The links of a file, seen from one rank. Only `checksum` talks to other ranks."""
+    """The links of a file, seen from one rank. Only `write` and `checksum` talk to other ranks."""
 
     def __init__(self, header: Header, lattice: Lattice) -> None:
         self.header, self.lattice, self.device = header, lattice, lattice.device
@@ -46,12 +47,20 @@ class Payload:
         return self.device.empty(prod(self.box) * self.width, self.native).reshape(-1, self.box[3], self.width)
 
     def read(self, path: Path) -> Any:
+        def fill(lines: np.ndarray, first: int) -> None:
+            if os.preadv(file.fileno(), [lines.data], self._position(first)) != lines.nbytes:
+                raise InputError("the file was cut short while it was being read")
+
+        with path.open("rb") as file:
+            return self.take(fill, f"Reading {path.name}")
+
+    def take(self, fill: Callable[[np.ndarray, int], None], task: str) -> Any:
+        """The box, from a function that fills an array [line, site, number] with the file's lines from one on."""
         array, decode = self.empty(), self._transcoder(reading=True)
 
         def read_piece(piece: Piece) -> np.ndarray:
             lines = self._lines(piece, np.empty, self.header.dtype)
-            if os.preadv(file.fileno(), [lines.data], self._position(piece.in_file)) != lines.nbytes:
-                raise InputError("the file was cut short while it was being read")
+            fill(lines, piece.in_file)
             with self.device.filling(array[piece.in_box]) as own:
                 native = own if self.has_whole_lines else lines.view(self.native)
                 folded = decode(lines, native, piece.in_file * self.shape[3])
@@ -60,8 +69,7 @@ class Payload:
             # Ranks that share these lines all read them, and the first counts them.
             return np.zeros_like(folded) if self.own.start else folded
 
-        with path.open("rb") as file:
-            self._each_piece(read_piece, f"Reading {path.name}")
+        self._each_piece(read_piece, task)
         return array
 
     def write(self, array: Any, path: Path, task: str) -> None:
@@ -75,18 +83,17 @@ class Payload:
             stored = self._lines(piece, np.empty, self.header.dtype)
             folded = encode(lines, stored, piece.in_file * self.shape[3])
             for line, run in enumerate([stored] if self.has_whole_lines else stored[:, self.own]):
-                write_at(file.fileno(), run.data, self._position(piece.in_file + line, self.own.start))
+                write(run.data, self._position(piece.in_file + line, self.own.start))
             return folded
 
-        with path.open("r+b") as file:
+        with writing_together(path, self.lattice.ranks) as write:
             self._each_piece(write_piece, task)
-            os.fsync(file.fileno())
 
-    def checksum(self) -> tuple[int, ...]:
-        """Of the whole file, once every rank has read or written its box."""
+    def checksum(self, dtype: np.dtype | None = None) -> tuple[int, ...]:
+        """Of the whole file, once every rank has read or written its box. `dtype` gives another byte order."""
         algorithm = self.header.algorithm
         folded = reduce(algorithm.combine, self.lattice.ranks.gather(self.folded))
-        return algorithm.finish(folded, prod(self.shape), self.header.dtype)
+        return algorithm.finish(folded, prod(self.shape), self.header.dtype if dtype is None else dtype)
 
     def _position(self, line: int, site: int = 0) -> int:
         return self.header.offset + (line * self.shape[3] + site) * self.site_bytes
@@ -116,10 +123,3 @@ class Payload:
                 progress.report(task, done / len(pieces))
         finally:
             pool.shutdown(cancel_futures=True)
-
-
-def write_at(descriptor: int, data: bytes | memoryview, position: int) -> None:
-    remaining = memoryview(data).cast("B")
-    while remaining:
-        written = os.pwrite(descriptor, remaining, position)
-        remaining, position = remaining[written:], position + written

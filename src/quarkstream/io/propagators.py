@@ -1,38 +1,89 @@
-"""Propagators in HDF5, in the layout of QDP++ and Chroma."""
+"""Propagators in HDF5, in the layout of QDP++ and Chroma. Qlua's can be read too."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from quarkstream import progress
 from quarkstream.arguments import check_target
 from quarkstream.devices import Device, Kernel, Scalars
 from quarkstream.errors import InputError, naming
-from quarkstream.files import PROPAGATORS
-from quarkstream.io.checksums import NoChecksum
+from quarkstream.files import GAUGE_FIELD, PROPAGATORS, kind_of
+from quarkstream.io import checksums
 from quarkstream.io.hdf5 import reading_hdf5
 from quarkstream.io.header import Header
-from quarkstream.io.orders import Order
+from quarkstream.io.orders import PROPAGATOR_SITE, PROPAGATOR_SITES, QLUA_SITES, Order
 from quarkstream.io.payload import Payload
-from quarkstream.io.save import shared_atomic_path
-from quarkstream.kernel import F32, F64, Element
+from quarkstream.io.shared import shared_atomic_path
+from quarkstream.kernel import F32, F64
 from quarkstream.kernel.algebra import norm2
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Lattice, Propagator
 
-_SITE = (4, 4, 3, 3)
+DEFAULT_NAME = "propagator"
+CHECKSUM = "scidac_checksum"  # a dataset's attribute. Another algorithm would get another name.
 
 
-class _Sites(Order):
-    element = Element(_SITE)
+def _header(lattice: Lattice, stored: np.dtype, offset: int = 0, order: Order = PROPAGATOR_SITES) -> Header:
+    return Header("hdf5", lattice.dims, np.dtype(f"{stored.byteorder}f{stored.itemsize // 2}"), offset, order)
 
 
-def _payload(lattice: Lattice, stored: np.dtype, offset: int) -> Payload:
-    real = np.dtype(f"{stored.byteorder}f{stored.itemsize // 2}")
-    return Payload(Header("hdf5", lattice.dims, real, offset, _Sites(), NoChecksum()), lattice)
+def _checksum(payload: Payload) -> str:
+    """Of the numbers in big-endian order, as in a SciDAC file, so that it does not depend on how HDF5 stores them."""
+    return checksums.show(payload.checksum(payload.native.newbyteorder(">")))
+
+
+def _is_propagator(item: Any) -> bool:
+    if len(getattr(item, "shape", None) or ()) != 4:
+        return False
+    site = np.empty(0, item.dtype)
+    return site.shape[1:] == PROPAGATOR_SITE and site.dtype.kind == "c"
+
+
+def _contents(file: Any) -> dict[str, Any]:
+    items: dict[str, Any] = {}
+    file.visititems(items.__setitem__)
+    return items
+
+
+def _has_more(path: Path, names: list[str]) -> bool:
+    """Whether the file holds anything but propagators of these names, which must not stand for anything else."""
+    import h5py
+
+    if kind_of(path) is None:
+        return False
+    with reading_hdf5(path) as file:
+        for name in names:
+            on_the_way = [file.get(str(parent)) for parent in PurePosixPath(name).parents]
+            if (name in file and not _is_propagator(file[name])) or any(hasattr(item, "shape") for item in on_the_way):
+                raise InputError(f"{name!r} would overwrite something else in the file: choose another name")
+        others = [key for key in file if key not in names and not isinstance(file.get(key), h5py.Datatype)]
+        return bool(others or file.attrs)
+
+
+@contextmanager
+def _editing(path: Path) -> Iterator[Any]:
+    """Through a Python file, so that a full disk is an ordinary error and not one inside the HDF5 library."""
+    import h5py
+
+    with path.open("r+b") as stream, h5py.File(stream, "r+" if path.stat().st_size else "w") as file:
+        yield file
+
+
+def _site_type(file: Any, S: Propagator) -> Any:
+    """QDP++ and Qlua keep their types in the file, by name. Another writer's may have the other byte order."""
+    word, matrix = "Double" if S.precision is F64 else "Float", np.dtype((S.dtype, (3, 3)))
+    site = np.dtype((matrix, (4, 4)))
+    types = {f".Complex{word}": S.dtype, f".ColorMatrix{word}3": matrix, f".Propagator{word}3": site}
+    for name, dtype in types.items():
+        if name not in file:
+            file[name] = dtype
+    return file[name] if file[name].dtype == site else site
 
 
 def _reserve(path: Path, propagators: Mapping[str, Propagator], record_xml: str) -> dict[str, int]:
@@ -40,21 +91,38 @@ def _reserve(path: Path, propagators: Mapping[str, Propagator], record_xml: str)
     import h5py
 
     offsets = {}
-    with path.open("r+b") as stream, h5py.File(stream, "w") as file:
+    with _editing(path) as file:
         for name, S in propagators.items():
-            word = "Double" if S.precision is F64 else "Float"
-            if f".Propagator{word}3" not in file:
-                file[f".Complex{word}"] = S.dtype
-                file[f".ColorMatrix{word}3"] = matrix = np.dtype((S.dtype, (3, 3)))
-                file[f".Propagator{word}3"] = np.dtype((matrix, (4, 4)))
+            file.pop(name, None)
             early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            kind = file[f".Propagator{word}3"]
-            dataset = file.create_dataset(name, S.lattice.shape, kind, dcpl=early, fill_time="never")
+            early.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+            dataset = file.create_dataset(name, S.lattice.shape, _site_type(file, S), dcpl=early)
             dataset.attrs["file_xml"] = np.bytes_(b'<?xml version="1.0"?><propagator><id>0</id></propagator>')
             dataset.attrs["record_xml"] = np.bytes_(record_xml.encode())
             offsets[name] = dataset.id.get_offset()
     return offsets
+
+
+def _write(S: Propagator, path: Path, offset: int, task: str) -> str:
+    payload = Payload(_header(S.lattice, S.dtype, offset), S.lattice)
+    payload.write(S.to_array().view(payload.native).reshape(-1, payload.box[3], payload.width), path, task)
+    return _checksum(payload)
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    status = path.stat() if path.exists() else None
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def _by_name(S: Propagator | Mapping[str, Propagator]) -> dict[str, Propagator]:
+    named = S if isinstance(S, Mapping) else {DEFAULT_NAME: S}
+    if not named or not all(isinstance(field, Propagator) and field.columns == 12 for field in named.values()):
+        raise InputError("save_propagator takes a Propagator, or a dict of them by name")
+    paths = [PurePosixPath(str(name).strip("/")) for name in named]
+    if not all(path.name and sum(other.is_relative_to(path) for other in paths) == 1 for path in paths):
+        raise InputError(f"the names {list(named)} must differ, and none may be empty or another's group")
+    return dict(zip(map(str, paths), named.values()))
 
 
 def save_propagator(
@@ -62,52 +130,63 @@ def save_propagator(
     S: Propagator | Mapping[str, Propagator],
     record_xml: str = '<?xml version="1.0"?><Propagator/>',
 ) -> None:
-    """Write a new file with one propagator, in the dataset "propagator", or with several, by name."""
-    path, named = Path(path), S if isinstance(S, Mapping) else {"propagator": S}
+    """Write one propagator, in the dataset "propagator", or several, by name, each with a checksum.
+
+    A file of propagators keeps all that it holds under other names. Any other file is refused.
+    """
+    path = Path(path)
     with naming(path):
-        if not named or not all(isinstance(field, Propagator) and field.columns == 12 for field in named.values()):
-            raise InputError("save_propagator takes a Propagator, or a dict of them by name")
+        named = _by_name(S)
         check_target(path, PROPAGATORS)
-        ranks = next(iter(named.values())).lattice.ranks
+        ranks, before = next(iter(named.values())).lattice.ranks, _stamp(path)
+        has_more = _has_more(path, list(named))
         with shared_atomic_path(path, ranks) as temporary:
+            if ranks.is_root and has_more:
+                shutil.copyfile(path, temporary)
             offsets = ranks.broadcast(_reserve(temporary, named, record_xml) if ranks.is_root else {})
-            for name, field in named.items():
-                payload = _payload(field.lattice, field.dtype, offsets[name])
-                array = field.to_array().view(payload.native).reshape(-1, payload.box[3], payload.width)
-                payload.write(array, temporary, f"Writing {path.name}")
+            sums = {name: _write(named[name], temporary, offsets[name], f"Writing {path.name}") for name in named}
+            if ranks.is_root:
+                with _editing(temporary) as file:
+                    for name, checksum in sums.items():
+                        file[name].attrs[CHECKSUM] = np.bytes_(checksum.encode())
+            if ranks.broadcast(_stamp(path) != before):
+                raise InputError("another program wrote to the file meanwhile: give each program its own file")
 
 
 def _find(file: Any, name: str | None) -> Any:
-    found = {}
-
-    def visit(key: str, item: Any) -> None:
-        if len(getattr(item, "shape", None) or ()) == 4:
-            site = np.empty(0, item.dtype)
-            if site.shape[1:] == _SITE and site.dtype.kind == "c":
-                found[key] = item
-
-    file.visititems(visit)
+    found = {key: item for key, item in _contents(file).items() if _is_propagator(item)}
     if name is None and len(found) == 1:
         return found.popitem()[1]
-    if name is None or name.strip("/") not in found:
+    if (key := (name or DEFAULT_NAME).strip("/")) not in found:
         lacks = f"the file has no propagator {name!r}" if name else "give the name of a propagator"
         raise InputError(f"{lacks}: it has {', '.join(found) or 'none'}")
-    return found[name.strip("/")]
+    return found[key]
 
 
-def _read(dataset: Any, path: Path, lattice: Lattice, dtype: np.dtype) -> Any:
-    """This rank's box as a device array. Threads read it without HDF5, if the file holds it as NumPy would."""
+def _read(dataset: Any, path: Path, lattice: Lattice, dtype: np.dtype, order: Order) -> tuple[Any, str]:
+    """This rank's box on the device, and the checksum. Threads read it without HDF5, if it is stored as in NumPy."""
     import h5py
 
     stored, offset = np.empty(0, dataset.dtype).dtype, dataset.id.get_offset()
     is_plain = stored.itemsize == dtype.itemsize and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     if is_plain and offset is not None and dataset.id.get_storage_size() == dataset.nbytes:
-        return _payload(lattice, stored, offset).read(path)
-    array = lattice.device.empty(144 * lattice.local_volume, dtype).reshape(*lattice.local_shape, *_SITE)
-    for t in range(len(array)):
-        array[t] = lattice.device.asarray(np.asarray(dataset[(lattice.origin[3] + t, *lattice.box[1:])], dtype))
-        progress.report(f"Reading {path.name}", (t + 1) / len(array))
-    return array
+        payload = Payload(_header(lattice, stored, offset, order), lattice)
+        array = payload.read(path)
+    else:
+        payload, per_slice = Payload(_header(lattice, dtype, 0, order), lattice), dataset.shape[1] * dataset.shape[2]
+
+        @lru_cache(maxsize=2)
+        def time_slice(index: int) -> np.ndarray:
+            return np.asarray(dataset[index], dtype).view(payload.native).reshape(per_slice, -1, payload.width)
+
+        def fill(lines: np.ndarray, first: int) -> None:
+            for number, line in enumerate(lines, first):
+                line[...] = time_slice(number // per_slice)[number % per_slice]
+
+        array = payload.take(fill, f"Reading {path.name}")
+    if order is QLUA_SITES:
+        array = array.reshape(*payload.box, -1).transpose(3, 2, 1, 0, 4).copy()
+    return array, _checksum(payload)
 
 
 @Kernel
@@ -117,15 +196,28 @@ def _unpack(x: Site, S: Any, array: Any, index: Any, total: Any) -> None:
 
 
 def load_propagator(path: str | os.PathLike[str], name: str | None = None, device: str | Device = "auto") -> Propagator:
-    """The dataset `name`, which may be left out if the file has only one propagator, in its stored precision."""
+    """The dataset `name` in its stored precision, verified if it has a checksum. The layout is QDP++'s or Qlua's.
+
+    `name` may be left out if the file has only one propagator, or one that is called "propagator".
+    """
     path = Path(path)
+    if kind_of(path) == GAUGE_FIELD:
+        raise InputError(f"{path}: the file holds a gauge field, not a propagator")
     with reading_hdf5(path) as file:
         dataset = _find(file, name)
-        lattice = Lattice(dataset.shape[::-1], device)
+        order = QLUA_SITES if ".kind" in dataset.attrs else PROPAGATOR_SITES
+        lattice = Lattice(order.axes(dataset.shape), device)
         lattice.device.require(2 * dataset.dtype.itemsize * lattice.local_volume, f"a propagator on {lattice}")
-        S = Propagator.empty(lattice, precision=F32 if dataset.dtype.itemsize == 144 * 8 else F64)
+        precision = F32 if dataset.dtype.itemsize == 144 * 8 else F64
+        array, checksum = _read(dataset, path, lattice, np.dtype("c8" if precision is F32 else "c16"), order)
+        if (stated := np.bytes_(dataset.attrs.get(CHECKSUM, checksum)).decode("latin-1")) != checksum:
+            raise InputError(
+                f"the file is corrupt: the checksum of {dataset.name[1:]!r} is {checksum}, but should be {stated}. "
+                f"If you changed its numbers yourself, delete its attribute {CHECKSUM}"
+            )
+        S = Propagator.empty(lattice, precision=precision)
         total = Scalars(lattice.device, S.columns)
-        _unpack(S, *S.external(_read(dataset, path, lattice, S.dtype)), total, precision=F64)
+        _unpack(S, *S.external(array), total, precision=F64)
         if not np.isfinite(total.get()).all():
             raise InputError("the propagator holds NaN or infinite numbers")
     return S

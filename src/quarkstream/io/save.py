@@ -1,34 +1,38 @@
 """Writes gauge files."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from quarkstream.arguments import check_target
+from quarkstream.devices import Kernel
 from quarkstream.errors import InputError, naming
-from quarkstream.files import GAUGE_FIELD, atomic_path
+from quarkstream.files import GAUGE_FIELD
+from quarkstream.gauge.observables import link_trace, plane_plaquettes
+from quarkstream.gauge.su3 import complete, orthonormal
 from quarkstream.io.formats import FORMATS, choose_format
 from quarkstream.io.header import Header
-from quarkstream.io.payload import Payload, write_at
+from quarkstream.io.payload import Payload
+from quarkstream.io.shared import shared_atomic_path, writing
 from quarkstream.io.verification import verify
 from quarkstream.kernel import F32, F64
+from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import GaugeField
-from quarkstream.lattice.ranks import Ranks
 
 
-@contextmanager
-def shared_atomic_path(path: Path, ranks: Ranks, force: bool = False) -> Iterator[Path]:
-    """An empty temporary file that all ranks see. It replaces `path` once all of them have finished."""
-    with ExitStack() as stack:
-        temporary = path
-        if ranks.is_root:
-            temporary = stack.enter_context(atomic_path(path, force))
-            temporary.touch()
-        yield ranks.broadcast(temporary)
-        ranks.barrier()
-    ranks.barrier()
+@Kernel
+def _reunitarise(x: Site, result: Any, U: Any) -> None:
+    result[x] = [complete(orthonormal(link)) for link in U[x]]
+
+
+def _as_readers_see(U: GaugeField, stored: tuple[float, float]) -> tuple[float, float]:
+    """PyQUDA makes 32-bit links unitary again, and then wants nine digits of a NERSC header's two figures."""
+    _reunitarise(unitary := GaugeField.empty(U.lattice), U)
+    seen = float(plane_plaquettes(unitary).mean()), link_trace(unitary)
+    return seen if np.allclose(seen, stored, rtol=0, atol=1e-7) else stored
 
 
 def write_gauge(path: Path, U: GaugeField, format: str | None, precision: int | None, force: bool = False) -> Header:
@@ -42,20 +46,22 @@ def write_gauge(path: Path, U: GaugeField, format: str | None, precision: int | 
         U.device.require(2 * 576 * U.lattice.local_volume, f"saving a lattice of {U.lattice}")
         if precision == 32 or U.precision is not F64:  # the header describes the links as stored
             U = U.copy(F32).copy(F64)
-        plaquette, link_trace = verify(U)
-        header = replace(header, plaquette=plaquette, link_trace=link_trace)
+        figures = verify(U)
+        if (name, precision) == ("nersc", 32):
+            figures = _as_readers_see(U, figures)
+        header = replace(header, plaquette=figures[0], link_trace=figures[1], boundary=U.boundary.name)
         header = replace(header, offset=len(module.frame(header)[0]))  # a checksum always takes the same room
-        payload = Payload(header, U.lattice)
+        payload, end = Payload(header, U.lattice), header.offset + header.nbytes
         array = payload.empty()
         header.order.pack(U, array)
-        with shared_atomic_path(path, U.lattice.ranks, force) as temporary:
+        with shared_atomic_path(path, U.lattice.ranks, force, end) as temporary:
             payload.write(array, temporary, f"Writing {path.name}")
             checksum = payload.checksum()
             header = replace(header, checksum=header.checksum and checksum)
             if U.lattice.ranks.is_root:
-                with temporary.open("r+b") as file:
-                    for data, position in zip(module.frame(header), (0, header.offset + header.nbytes)):
-                        write_at(file.fileno(), data, position)
+                with writing(temporary) as write:
+                    for data, position in zip(module.frame(header), (0, end)):
+                        write(data, position)
         return header
 
 

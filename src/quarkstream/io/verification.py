@@ -33,14 +33,15 @@ def _inspect(x: Site, U: Any, totals: Any) -> None:
 
 
 def verify(U: GaugeField) -> tuple[float, float]:
-    """The plaquette and the link trace, if the links are unitary."""
+    """The plaquette and the link trace, as headers state them, if the links that exist are unitary."""
     totals = Scalars(U.device, 1, Element((10,), False))
     _inspect(U, totals, precision=F64)
     faults, (trace,), planes = np.split(totals.get()[0], (3, 4))
     not_finite, not_unitary, cut = np.rint(faults).astype(int)
     if not_finite:
         raise InputError(f"{not_finite} of {4 * U.lattice.volume} links hold NaN, infinite or huge numbers")
-    is_open = not_unitary == cut == U.lattice.volume // U.lattice.dims[3]  # one slice of time links is zero
-    if not_unitary and not is_open:
-        raise InputError(f"{not_unitary} of {4 * U.lattice.volume} links are not unitary (to {TOLERANCE:g})")
+    is_cut = not_unitary == cut == U.lattice.volume // U.lattice.dims[3]
+    if not_unitary and not (is_cut and U.boundary.is_open):
+        hint = ": an open boundary has its zero time links on the last slice" * bool(is_cut)
+        raise InputError(f"{not_unitary} of {4 * U.lattice.volume} links are not unitary (to {TOLERANCE:g}){hint}")
     return float((planes / (3 * U.lattice.volume)).mean()), float(trace) / (12 * U.lattice.volume)

@@ -11,7 +11,7 @@ import torch
 
 from quarkstream.errors import InputError
 from quarkstream.files import atomic_path
-from quarkstream.io.save import shared_atomic_path
+from quarkstream.io.shared import shared_atomic_path
 from quarkstream.lattice import world
 
 FileName = str | os.PathLike[str]
