@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from quarkstream.errors import InputError
 from quarkstream.files import check_replaceable
@@ -12,6 +12,13 @@ from quarkstream.files import check_replaceable
 SolverName = Literal["auto", "bicgstab", "cg", "multigrid"]
 SOLVERS: tuple[str, ...] = get_args(SolverName)
 LEAST_TOL = 1e-15
+
+
+class Between(NamedTuple):
+    """Bounds for a number: `Annotated[int, Between(0, 9)]`."""
+
+    least: float
+    most: float
 
 
 def require_type(value: object, kind: type, purpose: str) -> None:

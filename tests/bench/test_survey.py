@@ -13,6 +13,7 @@ from quarkstream.bench.survey import SURVEY
 from quarkstream.cli.app import build_app
 
 NO_LATTICE_WORK = {"alone", "analyse", "divided", "fit_mass", "flow_scales", "gamma_matrix", "get_device", "world"}
+NO_LATTICE_WORK |= {"gradient", "with_rule"}  # they only record
 THROUGH_A_COMMAND = {"run_job"}
 OTHER_COMMANDS = {"analyse", "bench", "simulate", "validation"}
 

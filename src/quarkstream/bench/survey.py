@@ -21,7 +21,7 @@ from quarkstream.lattice import GaugeField
 # These take long to compile for each number of columns, so that each number gets a process.
 _ITERATIONS = ("solves", "multigrid-solves", "multishift", "low-modes")
 SURVEY = (
-    *("start", "heatbath", "loops", "flow", "stout", "ape", "hyp", "gauge-fixing"),
+    *("start", "heatbath", "loops", "flow", "stout", "ape", "hyp", "gauge-fixing", "gauge-force"),
     *("fields", "arrays", "files", "propagator-files", "operators", "sources", "smearing", "hadrons", "three-point"),
     *_ITERATIONS,
     *("file-commands", "gauge-commands", "spectrum", "job", "demo"),

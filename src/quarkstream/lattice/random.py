@@ -8,9 +8,10 @@ import numpy as np
 
 from quarkstream.arguments import whole_number
 from quarkstream.devices import Kernel
-from quarkstream.kernel.ir import F32, U32
+from quarkstream.kernel.ir import F32, F64, U32
 from quarkstream.kernel.numbers import Complex, Real
 from quarkstream.kernel.tracer import Site
+from quarkstream.lattice.boundary import SliceWeights
 from quarkstream.lattice.field import Field
 
 Key = tuple[Any, Any, Any]
@@ -71,8 +72,17 @@ class RandomNumbers:
         return Complex((cos * cos - sin * sin).to(self._precision), (2 * sin * cos).to(self._precision))
 
     def gaussian(self) -> Complex:
-        """Real and imaginary parts are independent, each of variance 1."""
+        """Real and imaginary parts are independent, each of variance 1. In single precision, so within 5.77."""
         return (-2 * single_log(self._single())).sqrt().to(self._precision) * self.phase()
+
+    def _double(self) -> Real:
+        """In (0, 1], from 64 bits."""
+        return (self.bits().to(F64) + (self.bits().to(F64) + 0.5) * 2.0**-32) * 2.0**-32
+
+    def double_gaussian(self) -> Complex:
+        """`gaussian` in double precision. What it leaves out, beyond 9.49, has a probability of 3e-20."""
+        radius, angle = (-2 * self._double().log()).sqrt(), 2 * np.pi * self._double()
+        return Complex(radius * angle.cos(), radius * angle.sin())
 
 
 def _polynomial(x: Any, coefficients: list[float]) -> Any:
@@ -102,3 +112,15 @@ def _noise(x: Site, field: Any, global_index: Any, key: Key) -> None:
 def fill_with_signs(field: Field, seed: int, stream: int = 0) -> None:
     """Set every entry of a complex field to ±1 ± i at random."""
     _noise(field, field.lattice.global_index, random_key(seed, stream), precision=F32)
+
+
+@Kernel
+def _gaussians(x: Site, field: Any, global_index: Any, key: Key, first_column: Any, mask: SliceWeights) -> None:
+    numbers = RandomNumbers(x, key, global_index[x], first_column + x.column)
+    entries = [numbers.double_gaussian() for _ in range(field.element.components // 2)]
+    field[x] = np.array(entries).reshape(field.element.shape) * (mask.at(x) * 0.5**0.5)
+
+
+def fill_with_gaussians(field: Field, key: Key, first_column: int, mask: SliceWeights) -> None:
+    """Draw a complex field with the weight exp(-|field|²), times `mask`. Other columns are independent."""
+    _gaussians(field, field.lattice.global_index, key, np.uint32(first_column), mask, precision=F64)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal
 
-from quarkstream.arguments import LEAST_TOL, SolverName
+from quarkstream.arguments import LEAST_TOL, Between, SolverName
 from quarkstream.dirac.wilson import bare_mass
 from quarkstream.errors import InputError
 from quarkstream.gauge.directions import parse_directions
@@ -13,7 +13,7 @@ from quarkstream.gauge.flow import flow_times
 from quarkstream.lattice.geometry import check_dims
 from quarkstream.measure import gamma_matrix
 from quarkstream.workflow.hadrons import NUCLEONS, gamma_pairs
-from quarkstream.workflow.schema import Between, unknown
+from quarkstream.workflow.schema import unknown
 
 VERSION = 1
 Steps = Annotated[int, Between(0, 100_000)]

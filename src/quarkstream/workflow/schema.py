@@ -6,18 +6,11 @@ from collections.abc import Iterable
 from dataclasses import MISSING, fields, is_dataclass
 from difflib import get_close_matches
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, NoReturn, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin, get_type_hints
 
 from quarkstream.errors import InputError
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text in quotes"}
-
-
-class Between(NamedTuple):
-    """Bounds for a number: `Annotated[int, Between(0, 9)]`."""
-
-    least: float
-    most: float
 
 
 def unknown(what: str, word: str, known: Iterable[str], hint: str = "") -> NoReturn:

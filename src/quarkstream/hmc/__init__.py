@@ -1,0 +1,1 @@
+"""Hybrid Monte Carlo: the terms of an action, integrators, their tuning, and the chain."""
