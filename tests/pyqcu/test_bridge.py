@@ -288,4 +288,25 @@ def test_multi_gpu_multigrid_in_single_precision(device):
     driver = MultiGpuMultigrid(DIMS, nthreads=2, device_ids=[0] * (device == "cuda"), verbose=False)
     threads = driver.solve()["threads"]
     assert driver.verify_consistency()["all_pass"]
-    assert all(distance(thread["mg"], thread["ref"]) < 1e-6 for thread in threads)
+    for thread in threads:
+        assert (thread["mg_solver"], thread["ref_solver"]) == ("multigrid", "bicgstab")
+        assert 0 < distance(thread["mg"], thread["ref"]) < 1e-6
+
+
+def test_a_lattice_too_small_for_multigrid_says_what_ran():
+    with pytest.warns(UserWarning, match="bicgstab ran in place of multigrid"):
+        (thread,) = MultiGpuMultigrid((2, 2, 2, 2), nthreads=1, device_ids=[], verbose=False).solve()["threads"]
+    assert thread["mg_solver"] == "bicgstab"
+
+
+def test_the_names_that_pyqcus_scripts_use():
+    a, b = normal(4, 3, 2, 4, 2, 4), normal(4, 3, 2, 4, 2, 4, seed=2)
+    assert (define.rank, define.size) == (0, 1)
+    assert torch.equal(tools.poooxyzt2oooxyzt(input_array=tools.oooxyzt2poooxyzt(input_array=a)), a)
+
+    def work():
+        mine, other = (box_of(field, (1, 2, 1, 1)) for field in (a, b))
+        assert complex(tools.vdot(a=mine, b=other)) == pytest.approx(complex((a.conj() * b).sum()))
+        assert tools.norm(mine) == pytest.approx(float(torch.linalg.vector_norm(a)))
+
+    on_ranks((1, 2, 1, 1), work)

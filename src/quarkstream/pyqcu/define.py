@@ -63,9 +63,11 @@ def lat_shape(params: torch.Tensor) -> list[int]:
     return [x, y, z, t // _LAT_P_]
 
 
+rank, size = world().rank, world().size
+
 params = torch.zeros(_PARAMS_SIZE_, dtype=torch.int32, device="cpu")
 params[: _GRID_T_ + 1] = params.new_tensor([32, 32, 32, 32, 32**4, *give_grid_size()])
-params[_NODE_RANK_], params[_NODE_SIZE_] = world().rank, world().size
+params[_NODE_RANK_], params[_NODE_SIZE_] = rank, size
 params[_MAX_ITER_], params[_DATA_TYPE_], params[_VERBOSE_], params[_SEED_] = 1000, _LAT_C64_, 1, 42
 
 argv = torch.zeros(_ARGV_SIZE_, dtype=torch.float32, device="cpu")

@@ -2,7 +2,7 @@
 
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from math import prod
@@ -59,6 +59,26 @@ class CudaSchurOp(Controls):
     __call__ = matvec
 
 
+def _timed(
+    name: str, solver: Callable[..., None], b: Tensor, operator: Sequence[Tensor], controls: tuple[Tensor, Tensor]
+) -> dict[str, Any]:
+    """As in PyQCU, a solve's time leaves out the set-up. So a first solve makes that, and compiles the kernels."""
+    x, seconds = torch.empty_like(b), []
+    for _ in range(2):
+        start = time.perf_counter()
+        solver(x, b, *operator, *controls)
+        seconds.append(time.perf_counter() - start)
+    report = qcu.last_solve(*controls)
+    assert report
+    facts = {"time": seconds[1], "first_time": seconds[0], "solver": report.solver, "iterations": report.iterations}
+    return {name: x.cpu()} | {f"{name}_{key}": value for key, value in facts.items()}
+
+
+def _describe(name: str, result: dict[str, Any]) -> str:
+    solver, seconds, first = (result[f"{name}_{key}"] for key in ("solver", "time", "first_time"))
+    return f"{solver} took {seconds:.3g} s ({first:.3g} s with its set-up)"
+
+
 class MultiGpuMultigrid:
     """One thread for each GPU, each solving a whole Gaussian-random problem by BiCGStab and by multigrid.
 
@@ -112,13 +132,17 @@ class MultiGpuMultigrid:
             qcu.applyCloversQcu(blocks[0], blocks[2], U, *even)
             qcu.applyCloversQcu(blocks[1], blocks[3], U, *contexts.enter_context(Controls(params, argv)))
             for name, solver in (("ref", qcu.applyCloverBistabCgQcu), ("mg", qcu.applyCloverMultigridQcu)):
-                x, start = torch.empty_like(b), time.perf_counter()
-                solver(x, b, U, *blocks, *even)  # type: ignore[call-arg]
-                result |= {f"{name}_time": time.perf_counter() - start, name: x.cpu()}
+                result |= _timed(name, solver, b, (U, *blocks), even)
+        if self.verbose:
+            print(f"thread {thread} on device {card}:", "; ".join(_describe(name, result) for name in ("ref", "mg")))
         return result
 
     def solve(self) -> dict[str, Any]:
-        """The settings, and under "threads" each thread's `tid`, `device`, `mg`, `ref`, `mg_time` and `ref_time`."""
+        """The settings, and under "threads" each thread's `tid`, `device`, and solutions `mg` and `ref`.
+
+        `mg_solver` is the method that ran, in `mg_iterations` and `mg_time` seconds, or `mg_first_time` with its
+        set-up. The same four keys exist for `ref`.
+        """
         with ThreadPoolExecutor(self.nthreads) as pool:
             threads = list(pool.map(self._work, range(self.nthreads)))
         names = ("lat_size", "mass", "atol", "nthreads", "device_ids", "num_levels", "dof_list", "independent_problems")

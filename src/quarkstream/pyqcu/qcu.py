@@ -17,6 +17,7 @@ from quarkstream.pyqcu import coarse, kernels, solving
 from quarkstream.pyqcu.arguments import Argument
 from quarkstream.pyqcu.foreign import FERMION, GAUGE, HALF_FERMION, SITE_MATRIX, SLICE_LINKS, SLICE_VECTOR, Form, view
 from quarkstream.pyqcu.handles import close_context, find_context, open_context
+from quarkstream.solvers.report import SolveReport
 
 
 def applyInitQcu(set_ptrs: Tensor, params: Tensor, argv: Tensor) -> None:
@@ -166,8 +167,13 @@ def applyCloverMultigridQcu(
     x: Tensor, b: Tensor, U: Tensor, Aee: Tensor, Aoo: Tensor, Aee_inv: Tensor, Aoo_inv: Tensor,
     set_ptrs: Tensor, params: Tensor,
 ) -> None:  # fmt: skip
-    """The same by quarkstream's own multigrid, where that pays. The caller's coarse levels are not read."""
-    _solve("auto", x, b, U, (Aee, Aoo, Aee_inv, Aoo_inv), set_ptrs, params)
+    """The same by quarkstream's own multigrid. The caller's coarse levels are not read."""
+    _solve("multigrid", x, b, U, (Aee, Aoo, Aee_inv, Aoo_inv), set_ptrs, params)
+
+
+def last_solve(set_ptrs: Tensor, params: Tensor) -> SolveReport | None:
+    """What the context's latest solve ran, and how it went. PyQCU has no such function."""
+    return find_context(set_ptrs, params).report
 
 
 def applyLaplacianQcu(out: Tensor, psi: Tensor, U: Tensor, set_ptrs: Tensor, params: Tensor) -> None:

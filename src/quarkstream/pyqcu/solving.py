@@ -1,7 +1,9 @@
 """The bridge's solves, and its clover term, by the engine's operator. PyQCU's M is 2 kappa D."""
 
 import threading
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,7 +12,7 @@ import torch
 from quarkstream.devices import Device, Scalars
 from quarkstream.dirac import WilsonClover
 from quarkstream.dirac.clover import GENERAL_BLOCKS, HERMITIAN_BLOCKS, SiteMatrix
-from quarkstream.errors import InputError
+from quarkstream.errors import InputError, OutOfMemoryError
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import Element
 from quarkstream.lattice import Field, GaugeField, Lattice, Spinor
@@ -100,6 +102,16 @@ def solve(
     source = _imported(Spinor, lattice, FERMION, b, 0.5 / context.kappa)
     length = 2 * abs(context.kappa) * float(source.norm2()[0]) ** 0.5
     tol = min(max(context.atol / length, _SMALLEST_RESIDUAL[context.dtype]), 0.5) if length > 0 else 0.5
-    solution = D.solve(source, tol, solver=solver, every_slice=False, max_iterations=context.max_iterations)
-    context.report = D.last_solve
+    attempt = partial(D.solve, source, tol, every_slice=False, max_iterations=context.max_iterations)
+    try:
+        solution, notes = attempt(solver=solver), []
+    except (InputError, OutOfMemoryError) as error:
+        if solver != "multigrid":
+            raise
+        lattice.ranks.recover(error)
+        solution, notes = attempt(solver="bicgstab"), [str(error)]
+    context.report = report = D.last_solve
+    if solver == "multigrid" and report and report.iterations and report.solver != solver:
+        report.notes[:0] = notes
+        warnings.warn(f"{report.solver} ran in place of multigrid: {'; '.join(report.notes)}", stacklevel=4)
     kernels.scaled_copy(view(lattice, FERMION, x), solution)

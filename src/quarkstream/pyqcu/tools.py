@@ -1,4 +1,4 @@
-"""What PyQCU's scripts take from `pyqcu.tools` to feed the bridge: the process grid, parities and HDF5 fields."""
+"""What PyQCU's scripts take from `pyqcu.tools` to feed the bridge: process grid, parities, norms and HDF5 fields."""
 
 import os
 from collections.abc import Sequence
@@ -37,16 +37,26 @@ def _odd_lines(tensor: torch.Tensor) -> torch.Tensor:
     return torch.as_tensor(np.indices(tensor.shape[-4:-1]).sum(0)[..., None] % 2 == 1, device=tensor.device)
 
 
-def oooxyzt2poooxyzt(tensor: torch.Tensor, verbose: bool = False) -> torch.Tensor:
+def oooxyzt2poooxyzt(input_array: torch.Tensor, verbose: bool = False) -> torch.Tensor:
     """[..., X, Y, Z, T] to [parity, ..., X, Y, Z, T/2]."""
-    odd, first, second = _odd_lines(tensor), tensor[..., 0::2], tensor[..., 1::2]
+    odd, first, second = _odd_lines(input_array), input_array[..., 0::2], input_array[..., 1::2]
     return torch.stack([torch.where(odd, second, first), torch.where(odd, first, second)])
 
 
-def poooxyzt2oooxyzt(tensor: torch.Tensor, verbose: bool = False) -> torch.Tensor:
+def poooxyzt2oooxyzt(input_array: torch.Tensor, verbose: bool = False) -> torch.Tensor:
     """The inverse of `oooxyzt2poooxyzt`."""
-    odd = _odd_lines(tensor)
-    return torch.stack([torch.where(odd, *tensor.flip(0)), torch.where(odd, *tensor)], dim=-1).flatten(-2)
+    odd = _odd_lines(input_array)
+    return torch.stack([torch.where(odd, *input_array.flip(0)), torch.where(odd, *input_array)], dim=-1).flatten(-2)
+
+
+def vdot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """The sum of conj(a) b over all ranks."""
+    return torch.as_tensor(world().sum(_host(torch.vdot(a.flatten(), b.flatten())[None])), device=a.device)[0]
+
+
+def norm(a: torch.Tensor) -> float:
+    """Over all ranks."""
+    return float(vdot(a, a).real.sqrt())
 
 
 def _box(lat_size: Sequence[int]) -> tuple[slice, ...]:
