@@ -48,3 +48,15 @@ def test_bad_options_give_one_line_and_write_nothing(cli, tmp_path, arguments, c
 
 def test_version(cli):
     assert cli("--version") == f"quarkstream {qs.__version__}\n"
+
+
+def test_generate_extends_its_own_chain_and_no_other(cli, tmp_path):
+    options = ["generate", "--dims", "4,4,4,4", "--beta", 5.5, "--thermalisation", 3, "--separation", 2, "--json"]
+    whole = cli(*options, "--count", 4, "--out", tmp_path / "whole")
+    cli(*options, "--count", 2, "--out", tmp_path / "parts")
+    first = (tmp_path / "parts" / "conf_0000.ildg").stat()
+    assert "seed was 1 and is now 2" in cli(
+        *options, "--count", 4, "--seed", 2, "--out", tmp_path / "parts", fails=True
+    )
+    assert cli(*options, "--count", 4, "--out", tmp_path / "parts")["plaquettes"] == whole["plaquettes"]
+    assert (tmp_path / "parts" / "conf_0000.ildg").stat().st_ino == first.st_ino
