@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from quarkstream import InputError
-from quarkstream.dataflow import Deadlock, Fault, Misalignment, Overflow, Program, Race, UnwrittenRead, core
+from quarkstream.dataflow import Deadlock, Fault, Misalignment, Overflow, Program, Race, UnwrittenRead, processor
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ def test_illegal_instructions(chip, kind, message, act):
 
 
 def test_a_runaway_program_is_stopped(chip, monkeypatch):
-    monkeypatch.setattr(core, "MAX_INSTRUCTIONS", 100)
+    monkeypatch.setattr(processor, "MAX_INSTRUCTIONS", 100)
     with pytest.raises(InputError, match="at most 100 instructions"):
         for _ in range(101):
             chip[1].sync()

@@ -67,8 +67,8 @@ def test_tiled_programs_are_checked(name, forgotten, monkeypatch):
         semaphore, count = all_so_far(tally)
         return semaphore >= count * (semaphore.table.semaphores[semaphore.id] != forgotten)
 
-    all_so_far = pipeline._Tally.all_so_far
-    monkeypatch.setattr(pipeline._Tally, "all_so_far", careless)
+    all_so_far = pipeline.Tally.all_so_far
+    monkeypatch.setattr(pipeline.Tally, "all_so_far", careless)
     with pytest.raises(Race):
         apply_stencil(cramped(name), (6, 4, 10, 6), False)
 

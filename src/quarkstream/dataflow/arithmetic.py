@@ -1,19 +1,15 @@
 """What the vector and tensor units compute, and how long they take."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from quarkstream.dataflow.dtypes import MX_BLOCK
 from quarkstream.dataflow.faults import Fault, Misalignment
 from quarkstream.dataflow.memory import Region
+from quarkstream.dataflow.rules import PlacedCore
 from quarkstream.dataflow.table import Kind, Operation
-
-if TYPE_CHECKING:
-    from quarkstream.dataflow.core import Core
 
 
 def _widened(region: Region) -> np.ndarray:
@@ -33,7 +29,7 @@ def matmul(c: Region, a: Region, b: Region, accumulate: bool, scales: tuple[Regi
     c.write(left @ right + _widened(c) if accumulate else left @ right)
 
 
-def _check_operands(core: Core, operation: Operation) -> None:
+def _check_operands(core: PlacedCore, operation: Operation) -> None:
     for region in operation.reads + operation.writes:
         if region.memory is not core.scratchpad:
             raise Fault(f"{core} computes only on its own scratchpad, not on {region}")
@@ -41,7 +37,7 @@ def _check_operands(core: Core, operation: Operation) -> None:
             raise Misalignment(f"{region} does not start on a whole number of {region.dtype.name}")
 
 
-def _vector_rate(core: Core, dtype: str) -> float:
+def _vector_rate(core: PlacedCore, dtype: str) -> float:
     rates = core.chip.vector.flops_per_cycle
     family = dtype if dtype.startswith(("fp", "bf")) else "fp32"  # integers use the same lanes
     if family not in rates:
@@ -49,17 +45,27 @@ def _vector_rate(core: Core, dtype: str) -> float:
     return rates[family]
 
 
-def vector_cycles(core: Core, operation: Operation, flops: float) -> float:
-    """Arithmetic, or streaming the largest operand, whichever takes longer."""
-    _check_operands(core, operation)
+def fma_each(target: Region) -> int:
+    return 2 * (8 * target.nbytes // target.dtype.bits)
+
+
+def check_flops(flops: float) -> None:
     if not 0 <= flops < 1e30:
         raise Fault(f"an instruction cannot take {flops} flops")
+
+
+def vector_cycles(core: PlacedCore, operation: Operation, flops: float) -> float:
+    """Arithmetic, or streaming the largest operand, whichever takes longer."""
+    _check_operands(core, operation)
+    check_flops(flops)
     largest = max((region.nbytes for region in operation.reads + operation.writes), default=0)
     busy = max(flops / _vector_rate(core, operation.dtype), largest / core.chip.scratchpad.bytes_per_cycle)
     return core.chip.vector.start_cycles + busy
 
 
-def matmul_cost(core: Core, operation: Operation, scales: tuple[Region, Region] | None) -> tuple[int, float, float]:
+def matmul_cost(
+    core: PlacedCore, operation: Operation, scales: tuple[Region, Region] | None
+) -> tuple[int, float, float]:
     """The unit that multiplies, the cycles for which it is busy, and the flops."""
     _check_operands(core, operation)
     (c,), (a, b, *_) = operation.writes, operation.reads

@@ -18,6 +18,7 @@ class Cores:
     router_side: int = 1
     one_queue: bool = False
     semaphore_cycles: Cycles = 0
+    sync_cycles: Cycles = 0
     launch_cycles: Cycles = 0
 
 
@@ -115,6 +116,10 @@ class TensorUnit:
 class Host:
     gigaflops: float
     gigabytes_per_second: float
+    on_chip: bool = False  # then each group has one, and only hosts send messages
+
+    def seconds(self, flops: float, size: float) -> float:
+        return max(flops / self.gigaflops, size / self.gigabytes_per_second) / 1e9
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,10 @@ class Chip:
     @property
     def memory_count(self) -> int:
         return self.cores.groups if self.memory.per_group else 1
+
+    @property
+    def host_count(self) -> int:
+        return self.cores.groups if self.host.on_chip else 1
 
     def per_cycle(self, gigabytes_per_second: float) -> float:
         """A bandwidth in bytes per cycle."""

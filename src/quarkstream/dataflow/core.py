@@ -1,61 +1,33 @@
-"""The macro-instructions that a control program queues on a core.
-
-Each takes `wait`, up to two conditions `semaphore >= count` that must hold before it starts, and `signal`, up to two
-semaphores to which it adds one when it has finished.
-"""
-
-from __future__ import annotations
+"""The macro-instructions that a control program queues on a core."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from struct import error as PackingError
-from sys import _getframe
 from typing import Any
 
 from quarkstream.dataflow import arithmetic, rules
-from quarkstream.dataflow.chip import Chip
 from quarkstream.dataflow.direct import DirectAccess
 from quarkstream.dataflow.dtypes import data_type
 from quarkstream.dataflow.faults import Fault
 from quarkstream.dataflow.memory import Level, Memory, Region
-from quarkstream.dataflow.table import MAX_INSTRUCTIONS, NONE, Kind, Operation, Table, pack_instruction
-from quarkstream.errors import InputError
+from quarkstream.dataflow.messages import Channels, Messenger
+from quarkstream.dataflow.processor import Semaphore, Signal, Wait
+from quarkstream.dataflow.table import NONE, Kind, Operation, Table
 
-GET, PUT, COPY, VECTOR, TENSOR, LOAD, STORE, SYNC = map(int, Kind)
+GET, PUT, COPY, VECTOR, LOAD, STORE = map(int, (Kind.GET, Kind.PUT, Kind.COPY, Kind.VECTOR, Kind.LOAD, Kind.STORE))
 _MAIN = Level.MAIN
-_SEMAPHORE_RULE = (
-    "wait takes at most two conditions `semaphore >= count`, and signal two semaphores, all of this program"
-)
 
 
-class Semaphore:
-    """A counter that starts at zero and only grows, like a reply word. `semaphore >= count` is a condition."""
-
-    __slots__ = ("id", "table")
-
-    def __init__(self, table: Table, name: str) -> None:
-        self.table, self.id = table, len(table.semaphores)
-        table.semaphores.append(name or f"semaphore{self.id}")
-
-    def __ge__(self, count: int) -> tuple[Semaphore, int]:
-        return self, count
-
-
-Condition = tuple[Semaphore, int]
-Wait = Condition | Sequence[Condition] | None
-Signal = Semaphore | Sequence[Semaphore] | None
-
-
-class Core:
+class Core(Messenger):
     """A CPE or a tile, with its scratchpad."""
 
-    def __init__(self, chip: Chip, table: Table, number: int, cache_bytes: int) -> None:
-        self.chip, self.id, self._table = chip, number, table
+    def __init__(self, table: Table, channels: Channels, node: int, number: int, cache_bytes: int) -> None:
+        super().__init__(table, channels, node, number)
+        chip = table.chip
         self.group, place = divmod(number, chip.group_size)
         self.row, self.column = divmod(place, chip.cores.columns)
         capacity, alignment = chip.scratchpad.bytes - cache_bytes, max(64, chip.scratchpad.alignment)
         self.scratchpad = Memory(
-            table, f"the scratchpad of core {number}", Level.SCRATCHPAD, number, capacity, alignment
+            table, f"the scratchpad of {self}", Level.SCRATCHPAD, node, number, capacity, alignment
         )
         self.alloc = self.scratchpad.alloc
         self._direct = DirectAccess(chip, cache_bytes)
@@ -137,7 +109,7 @@ class Core:
     ) -> None:
         """target = function(*sources) on NumPy arrays, rounded to its type. By default it costs an FMA a number."""
         dtype = max((region.dtype for region in (target, *sources)), key=lambda kind: kind.bits).family
-        flops = 2 * (8 * target.nbytes // target.dtype.bits) if flops is None else flops
+        flops = arithmetic.fma_each(target) if flops is None else flops
         operation = Operation(sources, (target,), partial(arithmetic.apply, target, function, sources), dtype)
         cycles = arithmetic.vector_cycles(self, operation, flops)
         self._table.operations[self._queue(VECTOR, True, NONE, NONE, wait, signal, cycles, flops)] = operation
@@ -177,73 +149,20 @@ class Core:
         kind, cycles, flops = arithmetic.matmul_cost(self, operation, scales)
         self._table.operations[self._queue(kind, True, NONE, NONE, wait, signal, cycles, flops)] = operation
 
-    def sync(self, wait: Wait = None, signal: Signal = None) -> None:
-        """Only wait and signal. Where each engine has its own queue, this joins the vector unit's."""
-        self._queue(SYNC, True, NONE, NONE, wait, signal)
-
     def _is_plain(self, near: Region, far: Region) -> bool:
         """The quick test that lets most transfers skip the rules."""
         return (
             near.memory is self.scratchpad
             and far.memory.level is _MAIN
             and far.memory.table is self._table
+            and far.memory.node == self.node
             and near.block == far.nbytes == near.nbytes
             and not (near.low_bits | far.low_bits) & self._odd_bits
         )
-
-    def _ids(self, semaphores: Sequence[Semaphore]) -> list[int]:
-        ids = [each.id for each in semaphores if type(each) is Semaphore and each.table is self._table]
-        if len(ids) < len(semaphores):
-            raise Fault(_SEMAPHORE_RULE)
-        return ids
-
-    def _two(self, semaphores: Sequence[Semaphore]) -> list[int]:
-        ids = self._ids(semaphores)
-        return [*ids, NONE] if len(ids) == 1 else ids
 
     def _arrivals(self, arrived: Signal, signal: Signal) -> list[int]:
         if arrived is None:
             return []
         if isinstance(signal, Sequence) and len(signal) > 1:
             raise Fault("an instruction signals at most two semaphores, and `arrived` is one of them")
-        return self._ids(arrived if isinstance(arrived, Sequence) else (arrived,))
-
-    def _queue(
-        self,
-        kind: int,
-        blocking: bool,
-        target: int,
-        source: int,
-        wait: Any,
-        signal: Any,
-        cycles: float = 0,
-        flops: float = 0,
-    ) -> int:
-        """Append a row. This runs for every instruction, so the usual cases come first and call nothing."""
-        table, frame = self._table, _getframe(2)
-        index = len(table.codes)
-        if index >= MAX_INSTRUCTIONS:
-            raise InputError(f"a program has at most {MAX_INSTRUCTIONS:,} instructions")
-        try:
-            if not wait:
-                awaited, count, awaited2, count2 = NONE, 0, NONE, 0
-            elif type(wait[0]) is Semaphore and wait[0].table is table:
-                awaited, count, awaited2, count2 = wait[0].id, wait[1], NONE, 0
-            else:
-                awaited, awaited2 = self._two([semaphore for semaphore, _ in wait])
-                count, count2 = wait[0][1], wait[-1][1]
-            if type(signal) is Semaphore and signal.table is table:
-                signalled, signalled2 = signal.id, NONE
-            else:
-                signalled, signalled2 = self._two(signal) if signal else (NONE, NONE)
-            table.rows += pack_instruction(
-                kind, blocking, self.id, frame.f_lasti, target, source,
-                awaited, count, awaited2, count2, signalled, signalled2, cycles, flops,
-            )  # fmt: skip
-        except (TypeError, ValueError, AttributeError, PackingError):
-            raise Fault(_SEMAPHORE_RULE) from None
-        table.codes.append(frame.f_code)
-        return index
-
-    def __repr__(self) -> str:
-        return f"core {self.id}"
+        return self._ids(arrived if isinstance(arrived, Sequence) else (arrived,), self.node)

@@ -1,49 +1,20 @@
 """The timing model: how long each instruction takes on an idle chip, and for how long it holds what others share."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from quarkstream.dataflow.chip import Chip, MainMemory
-from quarkstream.dataflow.memory import Level
-from quarkstream.dataflow.table import ADDRESS_BITS, Columns, Kind, grouped
-
-_MAX_PHASES = 64  # a strided transfer's blocks are sampled at this many places, which is exact for 256-byte lines
-
-
-class Lines(NamedTuple):
-    """How a transfer falls on the lines of main memory."""
-
-    touched: np.ndarray
-    whole: np.ndarray
-    merges: np.ndarray  # that writing the others takes
+from quarkstream.dataflow.chip import Chip
+from quarkstream.dataflow.lines import count_lines, memory_cycles
+from quarkstream.dataflow.memory import ADDRESS_BITS, Level
+from quarkstream.dataflow.signals import signal_times
+from quarkstream.dataflow.table import Columns, Kind, grouped
 
 
-def count_lines(memory: MainMemory, regions: np.ndarray) -> Lines:
-    line, sector = memory.line_bytes, memory.sector_bytes or memory.line_bytes
-
-    def merges_of(start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        is_ragged = (start % memory.word_bytes | end % memory.word_bytes) != 0
-        return (end > start) * (1 + is_ragged * ((end - 1) // sector - start // sector))
-
-    def of_block(start: np.ndarray, size: np.ndarray) -> np.ndarray:
-        end = start + size
-        head_end, tail_start = np.minimum(start + -start % line, end), end - end % line
-        whole = np.maximum(tail_start - head_end, 0) // line
-        merges = merges_of(start, head_end) + merges_of(np.maximum(tail_start, head_end), end)
-        return np.stack([(end - 1) // line - start // line + 1, whole, merges])
-
-    start, size, count, pitch = (regions[name] for name in ("address", "block", "count", "pitch"))
-    start = start & (1 << ADDRESS_BITS) - 1
-    total = of_block(start, size) * count
-    drifting = np.flatnonzero(pitch % line)
-    if len(drifting):
-        start, size, count, pitch = (column[drifting] for column in (start, size, count, pitch))
-        total[:, drifting] = sum(
-            of_block(start + phase * pitch, size) * ((count - phase + _MAX_PHASES - 1) // _MAX_PHASES)
-            for phase in range(min(_MAX_PHASES, count.max()))
-        )
-    return Lines(*total)
+def _once(keys: np.ndarray, sizes: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """`sizes`, scaled down so that those of one key add up to no more than `most`."""
+    key = np.unique(keys, return_inverse=True)[1]
+    return sizes * np.minimum(1, most / np.maximum(np.bincount(key, sizes)[key], 1))
 
 
 class Costs:
@@ -54,11 +25,13 @@ class Costs:
         self.duration, self.issue = columns.rows["cycles"].copy(), columns.rows["cycles"].copy()
         self.bytes_read = self.bytes_written = 0  # of main memory
         self.resources: dict[str, range] = {}  # each kind of engine, network or memory, and the numbers of its units
+        self._node_of_resource: list[np.ndarray] = [np.empty(0, int)]
         self.resource_count = 0
         self._bookings: list[tuple[np.ndarray, ...]] = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))]
 
         memories = columns.table.memories
         memory_of = columns.regions["address"] >> ADDRESS_BITS
+        self._node = np.array([memory.node for memory in memories], np.int32)[memory_of]
         self._level = np.array([memory.level for memory in memories], np.int8)[memory_of]
         self._owner = np.array([memory.owner for memory in memories], np.int32)[memory_of]
         self._group = np.where(self._level == Level.SCRATCHPAD, self._owner // chip.group_size, self._owner)
@@ -72,6 +45,7 @@ class Costs:
         for kind, price in {
             Kind.GET: self._dma, Kind.PUT: self._dma, Kind.COPY: self._copy, Kind.VECTOR: self._compute,
             Kind.TENSOR: self._compute, Kind.LOAD: self._direct, Kind.STORE: self._direct,
+            Kind.WRITE: self._write, Kind.COMPUTE: self._host, Kind.LAUNCH: self._launch,
         }.items():  # fmt: skip
             if len(which := np.flatnonzero(columns.kind == kind).astype(np.int32)):
                 price(kind, which)
@@ -80,23 +54,82 @@ class Costs:
         self._bookings.clear()
         self.booking_start, order = grouped(who, columns.count)
         self.booked, self.booked_cycles = resource[order], cycles[order]
-        self.signal_delay = np.full(len(columns.signals), float(chip.cores.semaphore_cycles))
-        if columns.on_arrival.any():
-            self.signal_delay[columns.on_arrival & (columns.kind[columns.signaller] == Kind.COPY)] -= (
-                chip.mesh.reply_cycles
-            )
+        self.node_of_resource = np.concatenate(self._node_of_resource)
+        self.signal_delay, sending = signal_times(columns)
+        self.duration += sending
+        self.issue += sending
 
     def _book(
-        self, name: str, units: int, who: np.ndarray, unit: np.ndarray, cycles: np.ndarray, where: Any = None
+        self,
+        name: str,
+        units: int,
+        who: np.ndarray,
+        unit: np.ndarray,
+        cycles: np.ndarray,
+        where: Any = None,
+        node: np.ndarray | None = None,
     ) -> None:
+        """Each chip has `units` of this kind. Those booked are on the instruction's own chip, or on `node`."""
+        chips = self._columns.table.chips
+        if chips > 1:
+            unit = unit + units * (self._columns.node[who] if node is None else node)
         if where is not None and not where.all():
             who, unit, cycles = who[where], unit[where], cycles[where]
         if not len(who):
             return
         if name not in self.resources:
-            self.resources[name] = range(self.resource_count, self.resource_count + units)
-            self.resource_count += units
+            self.resources[name] = range(self.resource_count, self.resource_count + units * chips)
+            self.resource_count += units * chips
+            self._node_of_resource.append(np.arange(chips).repeat(units))
         self._bookings.append((who, (unit + self.resources[name].start).astype(np.int32), cycles))
+
+    def _operands(self, which: np.ndarray, is_read: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Each instruction once for each region that it reads, or writes."""
+        operations = self._columns.table.operations
+        pairs = [(i, r.id) for i in which.tolist() for r in (operations[i].reads if is_read else operations[i].writes)]
+        who, region = np.array(pairs, np.int32).reshape(-1, 2).T
+        return who, region
+
+    def _streamed(self, region: np.ndarray, is_read: bool) -> np.ndarray:
+        """The cycles of main memory that a host or a network port takes for each region. Their bytes are counted."""
+        is_main, regions = self._level[region] == Level.MAIN, self._columns.regions[region]
+        self._count_traffic(is_read, self._bytes[region][is_main])
+        return is_main * memory_cycles(self.chip, regions, count_lines(self.chip.memory, regions), is_read, writers=1)
+
+    def _host(self, kind: Kind, which: np.ndarray) -> None:
+        chip, cycles = self.chip, np.zeros((len(which), self.chip.memory_count))
+        for is_read in (True, False):
+            who, region = self._operands(which, is_read)
+            np.add.at(cycles, (np.searchsorted(which, who), self._owner[region]), self._streamed(region, is_read))
+        self.duration[which] = self.issue[which] = np.maximum(self.duration[which], cycles.max(1))
+        self._book("host", chip.host_count, which, self._columns.core[which] - chip.core_count, self.issue[which])
+        place, memory = cycles.nonzero()
+        self._book("main memory", chip.memory_count, which[place], memory, cycles[place, memory])
+
+    def _launch(self, kind: Kind, which: np.ndarray) -> None:
+        self._book("kernel queue", 1, which, np.zeros_like(which), self.issue[which])
+
+    def _write(self, kind: Kind, which: np.ndarray) -> None:
+        """The way from memory to the ports, and on the other chip from the ports to memory. Packets share it out."""
+        chip, groups, table = self.chip, self.chip.cores.groups, self._columns.table
+        for is_read in (True, False):
+            who, region = self._operands(which, is_read)
+            level, group, node, size = (a[region] for a in (self._level, self._group, self._node, self._bytes))
+            is_core, cycles = level == Level.SCRATCHPAD, self._streamed(region, is_read)
+            self._book("main memory", chip.memory_count, who, self._owner[region], cycles, level == Level.MAIN, node)
+            cycles = size / chip.scratchpad.bytes_per_cycle
+            self._book("scratchpad port", chip.core_count, who, self._owner[region], cycles, is_core, node)
+            if chip.shared:
+                cycles = size / chip.shared.bytes_per_cycle
+                self._book("shared SRAM", groups, who, group, cycles, level == Level.SHARED, node)
+            carried = np.array([table.messages[index].size for index in who.tolist()])
+            if chip.cluster_network:  # a broadcast enters the chip, and each group, once
+                share = _once(who.astype(np.int64) * groups + group, size * is_core, carried)
+                cycles = share / chip.per_cycle(chip.cluster_network.gigabytes_per_second)
+                self._book("cluster network", 2 * groups, who, 2 * group + (not is_read), cycles, is_core, node)
+            if not chip.backbone.ring:
+                cycles = _once(who, size, carried) / chip.per_cycle(chip.backbone.gigabytes_per_second)
+                self._book("global network", 1, who, np.zeros_like(who), cycles, None, node)
 
     def _compute(self, kind: Kind, which: np.ndarray) -> None:
         self._book(
@@ -126,13 +159,13 @@ class Costs:
         regions, is_main = columns.regions, self._level[far] == Level.MAIN
         # Prices depend on the region alone, and programs use each region many times.
         lines = count_lines(memory, regions)
-        line = chip.line_cycles(is_get, writers=int(np.count_nonzero(np.bincount(columns.core[which]))))
+        slots = chip.core_count * columns.table.chips
+        writing = np.bincount(columns.node[which] * chip.core_count + columns.core[which], minlength=slots)
+        writers = int(np.count_nonzero(writing.reshape(-1, chip.core_count), axis=1).max())
+        service = memory_cycles(chip, regions, lines, is_get, writers)
         if is_get:
-            pages = np.minimum(regions["count"], 1 + (regions["count"] - 1) * regions["pitch"] // memory.page_bytes)
-            service = lines.touched * line + pages * memory.open_cycles
             latency = dma.get_latency + dma.get_spread * (lines.touched - 1) / (lines.touched + 1)
         else:
-            service = lines.whole * line + lines.merges * (memory.merge_cycles if memory.sector_bytes else line)
             latency = dma.put_latency + memory.merge_latency * (lines.merges > lines.touched - lines.whole)
         streaming, service, latency = (lines.touched * dma.line_cycles)[far], service[far], latency[far]
         self._book("DMA engine", self._router[-1] + 1, which, self._router[columns.core[which]], streaming)

@@ -1,16 +1,9 @@
 """A core's own loads and stores to main memory (gld and gst), and the part of its scratchpad that caches them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from quarkstream.dataflow.chip import Chip
 from quarkstream.dataflow.faults import Fault
 from quarkstream.dataflow.memory import Level, Region
-from quarkstream.dataflow.rules import check_dma
-
-if TYPE_CHECKING:
-    from quarkstream.dataflow.core import Core
+from quarkstream.dataflow.rules import PlacedCore, check_dma
 
 
 class DirectAccess:
@@ -20,7 +13,7 @@ class DirectAccess:
         self._direct, self._cache_bytes = chip.direct, cache_bytes
         self._lines: dict[int, int] = {}
 
-    def cost(self, core: Core, near: Region, far: Region, is_store: bool) -> tuple[float, int]:
+    def cost(self, core: PlacedCore, near: Region, far: Region, is_store: bool) -> tuple[float, int]:
         """The cycles for which the core stalls, and the requests that reach main memory."""
         direct = self._direct
         if direct is None or far.memory.level != Level.MAIN or near.memory is not core.scratchpad:

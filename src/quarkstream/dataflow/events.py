@@ -8,6 +8,7 @@ import numpy as np
 from quarkstream.dataflow.costs import Costs
 from quarkstream.dataflow.native import native
 from quarkstream.dataflow.table import Columns, Kind
+from quarkstream.dataflow.traffic import Traffic
 
 
 class Timeline(NamedTuple):
@@ -18,13 +19,14 @@ class Timeline(NamedTuple):
     heads: np.ndarray  # where each queue stopped, in `Columns.by_queue`
 
 
-def simulate(columns: Columns, costs: Costs) -> Timeline:
+def simulate(columns: Columns, costs: Costs, traffic: Traffic | None = None) -> Timeline:
+    """With `traffic` the loop stays in Python, where the packets are."""
     return Timeline(
-        *native(_event_loop, columns.count)(
+        *(_event_loop if traffic else native(_event_loop, columns.count))(
             columns.by_queue, columns.queue_start, columns.waits, len(columns.table.semaphores),
             columns.signal_start, columns.signals, costs.signal_delay,
             costs.duration, costs.issue, (columns.rows["blocking"] != 0) & (columns.kind != Kind.TENSOR),
-            costs.booking_start, costs.booked, costs.booked_cycles, costs.resource_count,
+            costs.booking_start, costs.booked, costs.booked_cycles, costs.resource_count, traffic,
         )
     )  # fmt: skip
 
@@ -44,6 +46,7 @@ def _event_loop(
     booked: np.ndarray,
     booked_cycles: np.ndarray,
     resources: int,
+    traffic: Traffic | None,
 ) -> tuple[np.ndarray, ...]:
     """An event is a signal to a semaphore (~number) or a queue that may go on. Each instruction makes only a few.
 
@@ -56,7 +59,13 @@ def _event_loop(
     counts, first_sleeper = np.zeros(semaphores, np.int64), np.full(semaphores, -1)
     next_sleeper, needed = np.full(queues, -1), np.zeros(queues, np.int64)
     events = [(0.0, queue) for queue in range(queues)]
-    while events:
+    if traffic is not None:
+        traffic.attach(events, free_at, finish)
+    while True:
+        if traffic is not None:
+            traffic.advance()
+        if not events:
+            break
         now, queue = heappop(events)
         if queue < 0:
             semaphore = ~queue
@@ -79,16 +88,20 @@ def _event_loop(
             needed[queue] = waits[index, unmet + 1]
             next_sleeper[queue], first_sleeper[semaphore] = first_sleeper[semaphore], queue
             continue
+        start[index], order[started] = now, index
+        started += 1
+        heads[queue] += 1
+        if traffic is not None:  # noqa: SIM102, as Numba drops only a test of None that stands alone
+            if traffic.takes_over(index, now):
+                heappush(events, (now + issue[index], queue))
+                continue
         served = now
         for booking in range(booking_start[index], booking_start[index + 1]):
             turn = max(now, free_at[booked[booking]])
             free_at[booked[booking]] = turn + booked_cycles[booking]
             served = max(served, turn)
-        done = served + duration[index]
-        start[index], finish[index], order[started] = now, done, index
-        started += 1
+        finish[index] = done = served + duration[index]
         for signal in range(signal_start[index], signal_start[index + 1]):
             heappush(events, (done + signal_delay[signal], -1 - int(signals[signal])))
-        heads[queue] += 1
         heappush(events, (done if holds_queue[index] else now + issue[index], queue))
     return start, finish, order[:started], counts, heads

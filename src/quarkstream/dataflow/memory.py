@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from functools import cached_property
 from math import prod
 from operator import index as whole
+from struct import Struct
 from typing import Any
 
 import numpy as np
 
 from quarkstream.dataflow.dtypes import DataType, data_type
 from quarkstream.dataflow.faults import Fault, Misalignment, Overflow
-from quarkstream.dataflow.table import ADDRESS_BITS, Table, pack_region
+from quarkstream.errors import InputError
 
+ADDRESS_BITS = 47  # an address is its memory's number, then this many bits
+MAX_MEMORIES = 2 ** (63 - ADDRESS_BITS)
+REGION = np.dtype([(name, np.int64) for name in ("address", "block", "count", "pitch")])
+pack_region = Struct("=4q").pack
 _BYTE = data_type("uint8")
 
 
@@ -22,14 +28,34 @@ class Level(IntEnum):
     MAIN = 2
 
 
-class Memory:
-    """A scratchpad, a group's shared SRAM, or a main memory. `owner` numbers its core or group."""
+class AddressSpace:
+    """The memories, arrays and regions of one program, with a packed row for each region."""
 
-    def __init__(self, table: Table, name: str, level: Level, owner: int, capacity: int, alignment: int) -> None:
-        self.table, self.name, self.level, self.owner = table, name, level, owner
+    def __init__(self) -> None:
+        self.memories: list[Memory] = []
+        self.allocations: list[Allocation] = []
+        self.regions: list[Region] = []
+        self.region_rows = bytearray()
+        self.inputs: list[int] = []
+        self.is_running = False
+
+
+class Memory:
+    """A scratchpad, a group's shared SRAM, or a main memory. `node` numbers its chip, and `owner` its core or group."""
+
+    def __init__(
+        self, table: AddressSpace, name: str, level: Level, node: int, owner: int, capacity: int, alignment: int
+    ) -> None:
+        self.table, self.name, self.level, self.node, self.owner = table, name, level, node, owner
         self.capacity, self.alignment, self.used = capacity, alignment, 0
-        self.base = len(table.memories) << ADDRESS_BITS
-        table.memories.append(self)
+
+    @cached_property
+    def base(self) -> int:
+        """Its first address. Only memories that are used take one."""
+        if len(self.table.memories) == MAX_MEMORIES:
+            raise InputError(f"a program uses at most {MAX_MEMORIES:,} scratchpads and other memories")
+        self.table.memories.append(self)
+        return len(self.table.memories) - 1 << ADDRESS_BITS
 
     def alloc(self, shape: int | tuple[int, ...], dtype: Any = "uint8", name: str = "", skew: int = 0) -> Region:
         """An array that holds nothing yet, `skew` bytes past an aligned address. Its bytes are made on first use."""

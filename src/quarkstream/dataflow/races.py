@@ -10,8 +10,14 @@ from quarkstream.dataflow.table import NONE, Columns
 def check_accesses(columns: Columns, timeline: Timeline) -> None:
     accesses, pairs, unwritten = find_conflicts(columns, timeline.order)
 
+    def culprit(access: int) -> int:
+        """The instruction that named these bytes: for the target of a message, its receive."""
+        index = int(accesses.instruction[access])
+        message = columns.table.messages.get(index)
+        return message.receive if message and message.receive != NONE and accesses.is_write[access] else index
+
     def describe(access: int) -> str:
-        index, region = accesses.instruction[access], columns.table.regions[accesses.region[access]]
+        index, region = culprit(access), columns.table.regions[accesses.region[access]]
         verb = "writes" if accesses.is_write[access] else "reads"
         return f"\n  {columns.describe(index)} {verb} {region}\n    at {columns.line(index)}"
 
@@ -22,7 +28,7 @@ def check_accesses(columns: Columns, timeline: Timeline) -> None:
         luck = f"This run's timing hid it, by {gap:,.0f} cycles." if gap >= 0 else "They overlap in this run."
         both = "".join(map(describe, pairs[racing]))
         message = f"nothing makes the second of these wait for the first to finish. {luck}{both}"
-        raise Race(message, columns.line(earlier), columns.line(later))
+        raise Race(message, *(columns.line(culprit(access)) for access in pairs[racing]))
     if unwritten != NONE:
         line = columns.line(accesses.instruction[unwritten])
         raise UnwrittenRead(f"nothing has written all of these bytes yet.{describe(unwritten)}", line)

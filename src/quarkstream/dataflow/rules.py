@@ -1,22 +1,31 @@
 """Which transfers a machine can make."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from quarkstream.dataflow.chip import Chip
 from quarkstream.dataflow.faults import Fault, Misalignment, Overflow
-from quarkstream.dataflow.memory import Level, Region
-
-if TYPE_CHECKING:
-    from quarkstream.dataflow.core import Core
+from quarkstream.dataflow.memory import Level, Memory, Region
 
 
-def check_shapes(core: Core, targets: Sequence[Region], source: Region) -> None:
+class PlacedCore(Protocol):
+    """What the rules and the prices need to know of a core."""
+
+    chip: Chip
+    id: int
+    group: int
+    row: int
+    column: int
+    scratchpad: Memory
+
+
+def check_shapes(core: PlacedCore, targets: Sequence[Region], source: Region) -> None:
     pad = core.chip.scratchpad
     for region in (source, *targets):
         if region.memory.table is not core.scratchpad.table:
             raise Fault(f"{region} belongs to another program")
+        if region.memory.node != core.scratchpad.node:
+            raise Fault(f"{core} reaches {region} only by write, or by send and receive")
         if region.nbytes != source.nbytes:
             raise Overflow(f"{region} has {region.nbytes} bytes, but {source} has {source.nbytes}")
         if region.low_bits % pad.alignment:
@@ -25,7 +34,7 @@ def check_shapes(core: Core, targets: Sequence[Region], source: Region) -> None:
             raise Fault(f"{region} is strided, which only the main-memory side of a transfer may be")
 
 
-def check_dma(core: Core, near: Sequence[Region], far: Region) -> None:
+def check_dma(core: PlacedCore, near: Sequence[Region], far: Region) -> None:
     check_shapes(core, near, far)
     for region in near:
         memory = region.memory
@@ -35,7 +44,7 @@ def check_dma(core: Core, near: Sequence[Region], far: Region) -> None:
             raise Fault(f"the DMA of {core} cannot reach {region}")
 
 
-def check_copy(core: Core, targets: Sequence[Region], source: Region) -> None:
+def check_copy(core: PlacedCore, targets: Sequence[Region], source: Region) -> None:
     check_shapes(core, targets, source)
     chip = core.chip
     for region in (source, *targets):
@@ -47,7 +56,7 @@ def check_copy(core: Core, targets: Sequence[Region], source: Region) -> None:
         raise Fault(f"{core} can copy only from or to its own scratchpad, not from {source} to {targets[0]}")
 
 
-def check_multicast(core: Core, targets: Sequence[Region]) -> None:
+def check_multicast(core: PlacedCore, targets: Sequence[Region]) -> None:
     receivers = {target.memory.owner for target in targets}
     if not targets or len(receivers) < len(targets):
         raise Fault("a multicast needs one target in each receiver")

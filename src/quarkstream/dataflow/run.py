@@ -9,8 +9,12 @@ import numpy as np
 from quarkstream.dataflow.costs import Costs
 from quarkstream.dataflow.events import Timeline
 from quarkstream.dataflow.machine import Machine
+from quarkstream.dataflow.perfetto import write_trace
 from quarkstream.dataflow.plots import plot_roofline
+from quarkstream.dataflow.processor import Condition
 from quarkstream.dataflow.table import Columns
+from quarkstream.dataflow.traffic import NetworkReport
+from quarkstream.errors import InputError
 
 _SATURATED = 0.7  # the use from which an engine, and not the waiting between engines, is called the limit
 _BOUNDS = {"main memory": "memory", "vector unit": "compute", "tensor unit": "compute", "direct access": "latency"}
@@ -19,7 +23,10 @@ _BOUNDS = {"main memory": "memory", "vector unit": "compute", "tensor unit": "co
 class Run:
     """Simulated times and traffic. `start` and `finish` give the cycles of each instruction, as they were queued."""
 
-    def __init__(self, machine: Machine, columns: Columns, costs: Costs, timeline: Timeline) -> None:
+    def __init__(
+        self, machine: Machine, columns: Columns, costs: Costs, timeline: Timeline, network: NetworkReport | None = None
+    ) -> None:
+        self.network, self.chips, self._timeline = network, columns.table.chips, timeline
         self.machine, self.columns, self.costs, self.order = machine, columns, costs, timeline.order
         self.start, self.finish = timeline.start, timeline.finish
         self.instructions = columns.count
@@ -39,7 +46,19 @@ class Run:
     @cached_property
     def use(self) -> dict[str, float]:
         """For each kind of engine, network and memory, the share of the time that its busiest unit worked."""
-        return {name: float(self.busy(name).max()) / (self.cycles or 1) for name in self.costs.resources}
+        use = {name: float(self.busy(name).max()) / (self.cycles or 1) for name in self.costs.resources}
+        return use | ({"network link": self.network.busiest_link_seconds / self.seconds} if self.network else {})
+
+    def seconds_until(self, *conditions: Condition) -> float:
+        """When the last of these conditions, each `semaphore >= count`, became true."""
+        columns, cycles = self.columns, 0.0
+        raised = self.finish[columns.signaller] + self.costs.signal_delay
+        for semaphore, count in conditions:
+            times = np.sort(raised[columns.signals == semaphore.id])
+            if semaphore.table is not columns.table or len(times) < count:
+                raise InputError(f"this run never brings {semaphore} to {count}")
+            cycles = max(cycles, times[:count].max(initial=0))
+        return float(cycles / self.machine.chip.hertz)
 
     @property
     def _busiest(self) -> tuple[str, float]:
@@ -64,17 +83,18 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         names = "seconds", "cycles", "bound", "bottleneck", "use", "instructions", "flops", "bytes"
-        return {"machine": self.machine.name, "simulated": True} | {name: getattr(self, name) for name in names}
+        summary = {"machine": self.machine.name, "simulated": True} | {name: getattr(self, name) for name in names}
+        return summary | ({"chips": self.chips, "network": self.network._asdict()} if self.network else {})
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """A JSON file that ui.perfetto.dev opens."""
-        from quarkstream.dataflow.perfetto import write_trace
-
-        write_trace(self, path)
+        write_trace(path, self.machine.name, self.columns, self._timeline)
 
     def plot_roofline(self, path: str | os.PathLike[str], label: str = "program") -> None:
-        plot_roofline(self.machine, {label: (self.flops, self.bytes, self.seconds)}, path)
+        plot_roofline(self.machine, {label: (self.flops / self.chips, self.bytes / self.chips, self.seconds)}, path)
 
     def __str__(self) -> str:
         use = "".join(f"\n  {name:16} {share:4.0%}" for name, share in self.use.items())
-        return f"{self.cycles:,.0f} cycles ({self.seconds * 1e6:.4g} us) on {self.machine.name}. {self.bottleneck}{use}"
+        where = f"{self.chips} x " * (self.chips > 1) + self.machine.name
+        packets = f"\n{self.network}" if self.network else ""
+        return f"{self.cycles:,.0f} cycles ({self.seconds * 1e6:.4g} us) on {where}. {self.bottleneck}{use}{packets}"

@@ -31,6 +31,7 @@ class Transport:
     message_seconds: float = 0  # the least time for which a message holds a link of its sender
     launch_seconds: float = 0  # to start a collective and to see its end
     timeout: float = 20e-6  # before a lost packet is sent again
+    pause: int | None = None  # a link is paused once so much from it waits at its far end
 
     @property
     def trips(self) -> int:

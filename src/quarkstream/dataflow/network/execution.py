@@ -127,6 +127,10 @@ def run_packets(
         for chip in range(chips):
             chunk.start(chip, 0)
     wires.run(packets)
-    assert all(len(chunk.finished) == chips for chunk in chunks), "the transport lost a message"
+    wires.flow_control.require_none_paused()
     seconds = max(max(chunk.finished) for chunk in chunks) + network.transport.launch_seconds * (chips > 1)
-    return PacketRun(seconds, dict(wires.counts), is_right(operation, buffers, expected) if checked else None)
+    return PacketRun(
+        seconds,
+        dict(wires.counts, pauses=wires.flow_control.pauses),
+        is_right(operation, buffers, expected) if checked else None,
+    )

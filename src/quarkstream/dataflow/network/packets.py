@@ -1,7 +1,7 @@
 """Maia's ATLv2 transport, packet by packet.
 
 The receiver sends its address, the sender writes there, and the last packet to arrive raises a semaphore at the
-receiver. Queues are lossless, as under priority flow control, and each port has a window of unacknowledged bytes.
+receiver. Each port has a window of unacknowledged bytes, and priority flow control keeps the queues short.
 """
 
 from __future__ import annotations
@@ -12,12 +12,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from itertools import count
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from quarkstream.dataflow.network.description import Network
 from quarkstream.dataflow.network.paths import GoodPaths, Wire, Wiring
+from quarkstream.dataflow.network.pauses import FlowControl
 from quarkstream.errors import InputError
 from quarkstream.progress import report
 
@@ -71,6 +73,11 @@ class Write:
     target: np.ndarray | None = None  # bytes at the receiver
     ready: Semaphore = field(default_factory=Semaphore)
     missing: set[int] = field(default_factory=set)
+    unacknowledged: int = 0
+    acknowledged: Semaphore = field(default_factory=Semaphore)  # at the sender
+    # If memory can be slower than the links: given a packet's share of the message, when it can leave, or be stored.
+    fetch: Callable[[float], float] | None = None
+    store: Callable[[float], float] | None = None
 
 
 @dataclass(eq=False)
@@ -94,8 +101,10 @@ class _Packet:
     path: list[Wire]
     latency: float
     size: int
+    share: float  # of its message
     sent: float
     queued: float = 0
+    hop: int = 0
 
 
 class PacketNetwork:
@@ -112,14 +121,23 @@ class PacketNetwork:
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order, self._random = count(), random.Random(conditions.seed)
         self._ports: dict[Wire, list[_Port]] = {}
+        self._port_of: dict[Wire, _Port] = {}
+        self.flow_control = FlowControl(self.transport.pause, self._at, self._resume)
 
     def run(self, expected_packets: int = 0) -> None:
         """Until nothing is in flight. With `expected_packets` it reports its progress."""
         while self._events:
-            self.now, number, action, arguments = heappop(self._events)
-            if expected_packets and number % 10_000 == 0:
-                report("packets", min(1, self.counts["sent"] / expected_packets))
-            action(*arguments)
+            self.step(expected_packets)
+
+    @property
+    def next_time(self) -> float:
+        return self._events[0][0] if self._events else inf
+
+    def step(self, expected_packets: int = 0) -> None:
+        self.now, number, action, arguments = heappop(self._events)
+        if expected_packets and number % 10_000 == 0:
+            report("packets", min(1, self.counts["sent"] / expected_packets))
+        action(*arguments)
 
     def receive(self, write: Write, target: np.ndarray | None = None) -> None:
         """The receiver's half: tell the sender where to write."""
@@ -154,6 +172,7 @@ class PacketNetwork:
             queue: list[Any] = []
             alive = [(wire, index) for index, wire in enumerate(wires) if not wire.dead]
             self._ports[wires[0]] = [_Port(wire, index, wired, queue, len(alive)) for wire, index in alive]
+            self._port_of |= {port.wire: port for port in self._ports[wires[0]]}
         return self._ports[wires[0]]
 
     def _control_arrives(self, path: Sequence[Wire]) -> bool:
@@ -164,7 +183,7 @@ class PacketNetwork:
 
     def _start(self, write: Write) -> None:
         packets = self.transport.packets(write.size)
-        write.missing = set(range(packets))
+        write.missing, write.unacknowledged = set(range(packets)), packets
         wired = round(packets * (1 - write.detour)) if self._is_wired(write) else 0
         self._enqueue(write, range(wired), True, write.priority)
         self._enqueue(write, range(wired, packets), False, write.priority)
@@ -184,7 +203,7 @@ class PacketNetwork:
     def _transmit(self, port: _Port) -> None:
         """Send one packet, of the messages in turn, if the window allows."""
         port.awake, transport = False, self.transport
-        if not port.queue:
+        if not port.queue or port.wire in self.flow_control.paused:
             return
         priority, turn, write, numbers = port.queue[0]
         paths = port.paths[write.destination]
@@ -200,20 +219,23 @@ class PacketNetwork:
             heappush(port.queue, (priority, turn, write, numbers[1:]))
         payload = min(transport.payload, write.size - numbers[0] * transport.payload)
         size = payload + transport.header + transport.encryption
-        packet = _Packet(write, numbers[0], port, entropy, path, latency, size, self.now)
+        packet = _Packet(write, numbers[0], port, entropy, path, latency, size, payload / (write.size or 1), self.now)
+        if write.fetch:
+            port.wire.free_at = max(port.wire.free_at, write.fetch(packet.share))
         self.counts["sent"] += 1
         port.in_flight += size / port.wire.rate
-        self._cross(packet, 0)
+        self._cross(packet)
         if packet.number == 0:
             port.wire.free_at += max(0, transport.message_seconds - size / port.wire.rate)
         self._wake(port)
 
-    def _cross(self, packet: _Packet, hop: int) -> None:
+    def _cross(self, packet: _Packet) -> None:
         """Switches cut through: the head of a packet goes on while its tail still arrives."""
-        wire, last = packet.path[hop], hop == len(packet.path) - 1
+        wire, last = packet.path[packet.hop], packet.hop == len(packet.path) - 1
         start = max(self.now, wire.free_at)
         packet.queued += start - self.now
         wire.free_at = start + packet.size / wire.rate
+        wire.busy += packet.size / wire.rate
         flight = packet.latency / len(packet.path)
         if wire.dead or (last and self._random.random() < self.conditions.loss):
             self.counts["lost"] += 1
@@ -221,10 +243,51 @@ class PacketNetwork:
         elif last:
             self._at(wire.free_at + flight, self._arrive, packet)
         else:
-            self._at(start + flight, self._cross, packet, hop + 1)
+            self._at(start + flight, self._forward, packet)
+
+    def _forward(self, packet: _Packet) -> None:
+        """The packet has reached a switch, or a chip that passes it on."""
+        arrived_by, wire = packet.path[packet.hop : packet.hop + 2]
+        packet.hop += 1
+        if not wire.waiting and wire.free_at <= self.now and wire not in self.flow_control.paused:
+            self._cross(packet)
+            return
+        self.flow_control.hold(arrived_by, packet.size, self.now)
+        wire.waiting.append((packet, self.now))
+        self._plan_turn(wire)
+
+    def _plan_turn(self, wire: Wire) -> None:
+        if wire.waiting and not wire.is_served:
+            wire.is_served = True
+            self._at(max(self.now, wire.free_at), self._serve, wire)
+
+    def _serve(self, wire: Wire) -> None:
+        wire.is_served = False
+        if wire not in self.flow_control.paused:
+            packet, since = wire.waiting.popleft()
+            packet.queued += self.now - since
+            self.flow_control.release(packet.path[packet.hop - 1], packet.size, self.now)
+            self._cross(packet)
+            self._plan_turn(wire)
+
+    def _resume(self, wire: Wire) -> None:
+        self._plan_turn(wire)
+        if wire in self._port_of:
+            self._wake(self._port_of[wire])
 
     def _arrive(self, packet: _Packet) -> None:
+        """It stays in the port's buffer until the receiver's memory takes it."""
+        taken = packet.write.store(packet.share) if packet.write.store else self.now
+        if taken <= self.now:
+            self._deliver(packet, False)
+            return
+        self.flow_control.hold(packet.path[-1], packet.size, self.now)
+        self._at(taken, self._deliver, packet, True)
+
+    def _deliver(self, packet: _Packet, was_held: bool) -> None:
         write = packet.write
+        if was_held:
+            self.flow_control.release(packet.path[-1], packet.size, self.now)
         if packet.number in write.missing:  # or it is a copy, sent because an acknowledgement was lost
             write.missing.remove(packet.number)
             if write.data is not None and write.target is not None:
@@ -252,4 +315,7 @@ class PacketNetwork:
         elif self.conditions.reuse_paths and packet.queued < CONGESTED * packet.latency:
             paths.unused.append(packet.entropy)
             paths.recent.append(packet.entropy)
+        write.unacknowledged -= acknowledged
+        if not write.unacknowledged:
+            write.acknowledged.signal()
         self._wake(port)

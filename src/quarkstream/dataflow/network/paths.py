@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import Any
 
 from quarkstream.dataflow.network.description import Network
 from quarkstream.errors import InputError
@@ -18,9 +19,13 @@ class Wire:
     """One direction of one physical link, and the queue before it."""
 
     rate: float
+    delay: float  # of a pause frame, from its far end
     free_at: float = 0
+    busy: float = 0
     dead: bool = False
     back: Wire = field(init=False, repr=False)  # the other direction
+    waiting: deque[Any] = field(default_factory=deque)  # packets that a switch has yet to pass on to it
+    is_served: bool = False  # the first of them has its turn planned
 
 
 class Wiring:
@@ -30,24 +35,28 @@ class Wiring:
         self.network = network
         self._bundles: dict[tuple[End, End], list[Wire]] = {}
 
-    def _bundle(self, start: End, end: End, links: int, rate: float) -> list[Wire]:
+    def _bundle(self, start: End, end: End, links: int, rate: float, delay: float) -> list[Wire]:
         if (start, end) not in self._bundles:
             for ends in ((start, end), (end, start)):
-                self._bundles[ends] = [Wire(rate) for _ in range(links)]
+                self._bundles[ends] = [Wire(rate, delay) for _ in range(links)]
             for there, back in zip(self._bundles[start, end], self._bundles[end, start]):
                 there.back, back.back = back, there
         return self._bundles[start, end]
 
+    def wires(self) -> list[Wire]:
+        return [wire for bundle in self._bundles.values() for wire in bundle]
+
     def uplinks(self, level: int, chip: int) -> list[Wire]:
         """The wires up to a tier, on the way from `chip`."""
         tier, unit = self.network.tiers[level], chip // self.network.spans[level]
-        return self._bundle((level, unit), (level + 1, chip // tier.chips), tier.links, tier.link_rate)
+        ends = (level, unit), (level + 1, chip // tier.chips)
+        return self._bundle(*ends, tier.links, tier.link_rate, tier.latency / (2 * level + 2))
 
     def cables(self, chip: int, destination: int) -> tuple[list[Wire], int]:
         """The first wires on the way to a chip of the same tray, and the chip that they reach."""
         network, first = self.network, chip - chip % self.network.tray
         _, end, links = network.edges[network.next_edge[chip - first, destination - first]].tolist()
-        return self._bundle((0, chip), (0, first + end), links, network.cable_rate), first + end
+        return self._bundle((0, chip), (0, first + end), links, network.cable_rate, network.cable_latency), first + end
 
     def path(self, source: int, destination: int, wired: bool, port: int, entropy: int) -> tuple[list[Wire], float]:
         """The wires from the sender's `port`, and their latency. Switches choose by `entropy`, within one plane."""

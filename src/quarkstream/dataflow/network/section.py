@@ -38,6 +38,7 @@ class _Section:
     message_microseconds: Cycles = 0
     launch_microseconds: Cycles = 0
     timeout_microseconds: float = 20
+    pause_bytes: int | None = None
 
 
 def _torus_cables(extents: tuple[int, ...]) -> list[tuple[int, ...]]:
@@ -89,12 +90,15 @@ def _read(machine: Machine, variant: str | None) -> Network:
         (given.cable_link_gigabytes_per_second or 0) * 1e9,
         (given.cable_microseconds or 0) * 1e-6,
         Transport(
-            *(given.payload_bytes, given.header_bytes, given.encryption_bytes, given.control_bytes),
+            given.payload_bytes,
+            given.header_bytes,
+            given.encryption_bytes,
+            given.control_bytes,
             given.receiver_driven,
-            *(
-                1e-6 * time
-                for time in (given.message_microseconds, given.launch_microseconds, given.timeout_microseconds)
-            ),
+            given.message_microseconds * 1e-6,
+            given.launch_microseconds * 1e-6,
+            given.timeout_microseconds * 1e-6,
+            given.pause_bytes,
         ),
     )
     if np.isinf(network.hops).any():

@@ -73,11 +73,11 @@ class SimulatedDevice(Device):
         if isinstance(program, str):
             work, arguments = self._host.bind(trace, sites, buffers, numbers), ()
             entry: Any = (trace.name, "host", program, None)
-            seconds = self._host_seconds(trace.flops * sites.count, trace.bytes * sites.count)
+            seconds = self.chip.host.seconds(trace.flops * sites.count, trace.bytes * sites.count)
         else:
             work, arguments = program, (buffers, numbers)  # type: ignore[assignment]
             entry = (trace.name, "cores", str(program.shape), program.run.bound)
-            seconds = program.seconds + self._host_seconds(0, program.partial_bytes)
+            seconds = program.seconds + self.chip.host.seconds(0, program.partial_bytes)
 
         def step() -> None:
             with self._lock:
@@ -87,9 +87,6 @@ class SimulatedDevice(Device):
                 time.seconds += seconds
 
         return step
-
-    def _host_seconds(self, flops: float, size: float) -> float:
-        return max(flops / self.chip.host.gigaflops, size / self.chip.host.gigabytes_per_second) / 1e9
 
     def _program(self, trace: Trace, sites: Sites, buffers: Sequence[Buffer]) -> TiledLaunch | str:
         """The launch as a program, or why it is the host's work."""

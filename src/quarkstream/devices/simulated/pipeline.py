@@ -7,23 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from quarkstream.dataflow import Core, Machine, Program, Region, Semaphore
+from quarkstream.dataflow import Core, Machine, Program, Region, Tally
 from quarkstream.devices.simulated.schedule import GET, PULL, PUT, Array, Schedule
 from quarkstream.devices.simulated.search import vector_slots
-
-
-class _Tally:
-    """A semaphore that remembers how many signals have been queued for it."""
-
-    def __init__(self, program: Program, name: str) -> None:
-        self._semaphore, self._queued = program.semaphore(name), 0
-
-    def signal(self) -> Semaphore:
-        self._queued += 1
-        return self._semaphore
-
-    def all_so_far(self) -> tuple[Semaphore, int]:
-        return self._semaphore >= self._queued
 
 
 class _Buffer:
@@ -31,7 +17,9 @@ class _Buffer:
 
     def __init__(self, program: Program, core: Core, side: int, size: int) -> None:
         self.region = core.alloc(size, name=f"buffer{side}")
-        self.filled, self.used, self.stored = (_Tally(program, f"{n}{side}") for n in ("filled", "used", "stored"))
+        self.filled, self.used, self.stored = (
+            Tally(program.semaphore(f"{n}{side}")) for n in ("filled", "used", "stored")
+        )
         self._parts: dict[tuple[int, int], Region] = {}
 
     def part(self, start: int, size: int) -> Region:
@@ -91,9 +79,11 @@ class Pipeline:
         """A reply word counts only its own core's requests, so in-order cores meet at a barrier before they pull."""
         program, schedule = self.program, self._schedule
         sides = [[_Buffer(program, core, side, schedule.buffer_bytes) for core in cores] for side in range(2)]
-        fetched, pulled = ([_Tally(program, f"{name}{side}") for side in range(2)] for name in ("fetched", "pulled"))
+        fetched, pulled = (
+            [Tally(program.semaphore(f"{name}{side}")) for side in range(2)] for name in ("fetched", "pulled")
+        )
         shares, in_order = bool(schedule.counts[:, PULL].any()), program.chip.cores.one_queue
-        barrier, split = _Tally(program, "barrier"), shares and not in_order
+        barrier, split = Tally(program.semaphore("barrier")), shares and not in_order
 
         def fetch(step: int) -> None:
             side = step % 2
