@@ -12,7 +12,7 @@ from quarkstream.dataflow.machine import Machine
 from quarkstream.dataflow.perfetto import write_trace
 from quarkstream.dataflow.plots import plot_roofline
 from quarkstream.dataflow.processor import Condition
-from quarkstream.dataflow.table import Columns
+from quarkstream.dataflow.table import Columns, grouped
 from quarkstream.dataflow.traffic import NetworkReport
 from quarkstream.errors import InputError
 
@@ -53,9 +53,11 @@ class Run:
         """When the last of these conditions, each `semaphore >= count`, became true."""
         columns, cycles = self.columns, 0.0
         raised = self.finish[columns.signaller] + self.costs.signal_delay
+        first, order = grouped(columns.signals, len(columns.table.semaphores))
         for semaphore, count in conditions:
-            times = np.sort(raised[columns.signals == semaphore.id])
-            if semaphore.table is not columns.table or len(times) < count:
+            ends = first[semaphore.id : semaphore.id + 2] if semaphore.table is columns.table else ()
+            times = np.sort(raised[order[slice(*ends)]] if len(ends) == 2 else [])
+            if len(times) < count:
                 raise InputError(f"this run never brings {semaphore} to {count}")
             cycles = max(cycles, times[:count].max(initial=0))
         return float(cycles / self.machine.chip.hertz)

@@ -29,6 +29,11 @@ class Plan:
     def seconds(self) -> float:
         return sum(self.parts.values())
 
+    def detour(self, network: Network, source: int, destination: int) -> float:
+        """The share of a message inside a tray that goes through the switch."""
+        tray = network.tray
+        return self.detours[network.next_edge[source % tray, destination % tray]] if network.cables else 0
+
     def __str__(self) -> str:
         chunks = f", in {self.chunks} chunks" * (self.chunks > 1)
         return f"{self.schedule}{chunks}" + ", with detours through the switch" * any(self.detours)

@@ -78,15 +78,13 @@ class _Chunk:
         self.finished: list[float] = []
         self.outgoing: dict[tuple[int, int], list[tuple[Message, Write]]] = defaultdict(list)
         self.incoming: dict[tuple[int, int], list[tuple[Message, Write]]] = defaultdict(list)
-        network = wires.network
         for index, (stage, turn) in enumerate(self.rounds):
             semaphores = [Semaphore() for _ in range(chips)]
             for chip in range(chips):
                 for message in stage.messages(chip, turn, chips):
                     to = message.destination
-                    write = Write(chip, to, len(message.read) * length, semaphores[to], priority)
-                    if network.cables:
-                        write.detour = plan.detours[network.next_edge[chip % network.tray, to % network.tray]]
+                    detour = plan.detour(wires.network, chip, to)
+                    write = Write(chip, to, len(message.read) * length, semaphores[to], priority, detour)
                     self.outgoing[chip, index].append((message, write))
                     self.incoming[to, index].append((message, write))
 
@@ -106,13 +104,16 @@ class _Chunk:
         awaited[0][1].semaphore.when(len(awaited), partial(self.start, chip, index + 1))
 
 
+def planned_packets(network: Network, plan: Plan, chips: int, size: float) -> int:
+    messages = [(chips * plan.chunks * (stage.size - 1), stage.share) for stage in plan.schedule.stages]
+    return sum(number * network.transport.packets(share * size / plan.chunks) for number, share in messages)
+
+
 def run_packets(
     network: Network, operation: str, plan: Plan, chips: int, size: float, conditions: Conditions
 ) -> PacketRun:
     """Every packet of a collective, with real bytes in them unless the buffers are large."""
-    length = max(1, round(size / chips / plan.chunks))
-    messages = [(chips * plan.chunks * (stage.size - 1), stage.share) for stage in plan.schedule.stages]
-    packets = sum(number * network.transport.packets(share * length * chips) for number, share in messages)
+    length, packets = max(1, round(size / chips / plan.chunks)), planned_packets(network, plan, chips, size)
     if packets > MOST_PACKETS or chips > MOST_CHECKED_CHIPS:
         raise InputError(
             f"the packet level takes up to {MOST_PACKETS:,} packets on {MOST_CHECKED_CHIPS} chips, and this is "

@@ -1,0 +1,1 @@
+"""Whole jobs as programs over many simulated chips, with real values."""
