@@ -79,6 +79,8 @@ FEATURES = {
     "quark-smearing": lambda U, _: whole(qs.gaussian_smear(column(U), U, 1.5, 4, momentum=(0, 0, 0.5))),
     "mesons": lambda U, _: qs.meson(quark(U), quark(U), momenta=MOMENTA, origin=(1, 2, 3, 5)),
     "nucleon": lambda U, _: qs.nucleon(quark(U), quark(U), momenta=MOMENTA, origin=(1, 2, 3, 5)),
+    "baryons": lambda U, _: qs.baryon("lambda", *[quark(U)] * 2, 1j * quark(U), momenta=MOMENTA, origin=(1, 2, 3, 5)),
+    "quark-loops": lambda U, _: qs.quark_loops(operator(U), seed=1, dilution=(), momenta=MOMENTA, tol=1e-12),
     "sequential": lambda U, _: whole(qs.nucleon_sequential_source(quark(U), quark(U), 5, "up", momentum=(0, 0, 1))),
     "current": lambda U, _: qs.conserved_current(quark(U), quark(U), operator(U), 3, momenta=MOMENTA),
     "bicgstab": lambda U, _: whole(operator(U).solve(column(U), 1e-12, solver="bicgstab")),

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import oracle
 from standin import GpuStandIn
 
@@ -17,6 +19,8 @@ def measure(device):
         qs.mesons(up, down, ["g5", "gx"], momenta=[(0, 0, 0), (1, 0, 1)]),
         qs.meson(up, up),
         qs.nucleon(up, down),
+        qs.baryon("omega", strange=down),
+        qs.quark_loops(SimpleNamespace(U=U, solve=lambda source: D @ source), seed=1, dilution="spin"),
         qs.nucleon_sequential_source(up, down, 2, "up").to_numpy(),
         qs.conserved_current(up, down, D, 3),
         qs.laplacian(up, U).to_numpy(),

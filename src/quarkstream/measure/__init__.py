@@ -2,7 +2,9 @@
 
 from quarkstream.measure.baryons import nucleon
 from quarkstream.measure.currents import conserved_current, three_point
+from quarkstream.measure.disconnected import quark_loops
 from quarkstream.measure.gammas import gamma_matrix
+from quarkstream.measure.multiplets import DECUPLET, OCTET, baryon
 from quarkstream.measure.sequential import meson_sequential_source, nucleon_sequential_source
 from quarkstream.measure.smearing import gaussian_smear
 from quarkstream.measure.sources import momentum_source, noise_source, point_source, wall_source
@@ -11,7 +13,10 @@ from quarkstream.solvers.eigen import Eigenpairs, laplacian_eigenpairs, normal_e
 from quarkstream.solvers.multishift import multishift_cg
 
 __all__ = [
+    "DECUPLET",
+    "OCTET",
     "Eigenpairs",
+    "baryon",
     "conserved_current",
     "gamma_matrix",
     "gaussian_smear",
@@ -26,6 +31,7 @@ __all__ = [
     "nucleon",
     "nucleon_sequential_source",
     "point_source",
+    "quark_loops",
     "three_point",
     "wall_source",
 ]

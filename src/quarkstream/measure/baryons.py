@@ -1,7 +1,7 @@
-"""The nucleon correlator."""
+"""Contractions of three quark lines, and the nucleon."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,12 @@ def projector_matrix(projector: Gamma) -> np.ndarray:
     return _PROJECTORS[projector]
 
 
+def projector_matrices(projector: Gamma | Sequence[Gamma]) -> tuple[np.ndarray, bool]:
+    """An array of one projector or of a list of them, and whether it was a list."""
+    many = isinstance(projector, list | tuple | np.ndarray) and not all(np.ndim(row) == 1 for row in projector)
+    return np.array([projector_matrix(item) for item in (projector if many else [projector])]), many
+
+
 def _cross(a: Any, b: Any) -> Any:
     """eps_ijk a[s, i] b[s, j], summed over spin."""
     return sum(v[[1, 2, 0]] * w[[2, 0, 1]] - v[[2, 0, 1]] * w[[1, 2, 0]] for v, w in zip(a, b))
@@ -50,7 +56,7 @@ def _diquark_column(x: Site, X: Any, Y: Any, K: np.ndarray) -> Any:
     spin, colour = x.column // 3, x.column % 3
     i, j = (colour + 1) % 3, (colour + 2) % 3
     Yi, Yj = K @ Y[x, 3 * spin + i], K @ Y[x, 3 * spin + j]
-    return K.T @ np.array([_cross(X[x, i + 3 * c], Yj) - _cross(X[x, j + 3 * c], Yi) for c in range(4)])
+    return np.array([_cross(X[x, i + 3 * c], Yj) - _cross(X[x, j + 3 * c], Yi) for c in range(4)])
 
 
 @Kernel
@@ -65,21 +71,54 @@ def diquark_field(X: Field, Y: Field) -> Field:
     return out
 
 
+class Spins(NamedTuple):
+    """The sink's diquark matrix, and terms to add up: each a diquark matrix of the source and its projectors."""
+
+    sink: np.ndarray
+    sources: Sequence[np.ndarray]
+    projectors: Sequence[np.ndarray]
+
+
 @Kernel
-def _nucleon(x: Site, out: Any, index: Any, up: Any, down: Any, diquark: str, projectors: str) -> None:
+def _three_quarks(x: Site, out: Any, index: Any, lines: Any, sink: str, sources: str, projectors: str) -> None:
     """The terms that hold one column of the diquark, closed with the third quark, for each projector."""
     spin, colour = x.column // 3, x.column % 3
 
     def own(entries: Any) -> Any:
         return where(spin & 2 == 0, where(spin & 1 == 0, *entries[:2]), where(spin & 1 == 0, *entries[2:]))
 
-    q = _diquark_column(x, down, up, _matrices(diquark)[0])
-    diagonal, exchanged, direct, T = own(q), 0, 0, _matrices(projectors)
-    for c in range(4):
-        third = up[x, 3 * c + colour]
-        exchanged += third @ q[c]
-        direct += T[:, c] @ (third @ diagonal)
-    out[index[x]] = direct + own((T @ exchanged).T)
+    diquark, direct, crossed = _diquark_column(x, lines[0], lines[1], _matrices(sink)[0]), 0, 0
+    for K, T in zip(_matrices(sources), _matrices(projectors).reshape(-1, out.element.shape[1], 4, 4)):
+        q = K.T @ diquark
+        diagonal, exchanged = own(q), 0
+        for c in range(4):
+            third = lines[2][x, 3 * c + colour]
+            exchanged += third @ q[c]
+            direct += T[:, c] @ (third @ diagonal)
+        crossed += (T @ exchanged).T
+    out[index[x]] = [direct, own(crossed)] if out.element.shape[0] == 2 else direct + own(crossed)
+
+
+def three_quarks(
+    A: Field,
+    B: Field,
+    C: Field,
+    spins: Spins,
+    momenta: Momenta,
+    origin: Sequence[int],
+    time_boundary: complex,
+    added: bool = False,
+) -> np.ndarray:
+    """The direct shape T_ab (d_sc, B_sc, C_ba) and the exchanged one T_ab (d_sc, B_sa, C_bc), for d = Kᵀ A K'.
+
+    The axes are [shape, projector, momentum if there is a list, time]. The two shapes may be `added` into one.
+    """
+    sums = SliceSums(A.lattice, Element((1 if added else 2, len(spins.projectors[0]))), 12, momenta, origin)
+    constants = (_constant(np.array(matrices)) for matrices in spins)
+    _three_quarks(sums.values, A.lattice.natural_index, (A, B, C), *constants, precision=F64)
+    result: np.ndarray = sums.project().sum(axis=0)
+    result[..., A.lattice.dims[3] - sums.start :] *= time_boundary**3
+    return result
 
 
 def nucleon(
@@ -99,12 +138,6 @@ def nucleon(
     On an open field, time is the lattice's own.
     """
     check_propagators(up, down)
-    many = isinstance(projector, list | tuple | np.ndarray) and not all(np.ndim(row) == 1 for row in projector)
-    matrices = np.array([projector_matrix(item) for item in projector]) if many else projector_matrix(projector)
-    sums = SliceSums(up.lattice, Element((matrices.size // 16,)), 12, momenta, origin)
-    constants = _constant(gamma_matrix(diquark)), _constant(matrices)
-    _nucleon(sums.values, up.lattice.natural_index, up, down, *constants, precision=F64)
-    result: np.ndarray = sums.project().sum(axis=0)
-    result = result if many else result[0]
-    result[..., up.lattice.dims[3] - sums.start :] *= time_boundary**3
-    return result
+    (matrices, many), K = projector_matrices(projector), gamma_matrix(diquark)
+    (result,) = three_quarks(down, up, up, Spins(K, [K], [matrices]), momenta, origin, time_boundary, added=True)
+    return np.asarray(result if many else result[0])

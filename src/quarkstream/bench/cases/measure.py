@@ -7,6 +7,7 @@ from quarkstream import measure
 from quarkstream.bench import traffic
 from quarkstream.bench.case import Bench, case, with_columns
 from quarkstream.bench.result import Result
+from quarkstream.lattice import Field
 
 WIDTH, STEPS = 4.0, 50
 MOMENTA = [(0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1)]
@@ -57,6 +58,22 @@ def hadrons(bench: Bench) -> Iterator[Result]:
         seconds, flops, moved = map(sum, zip(*((part.seconds, part.flops, part.bytes) for part in (*results, sink))))
         yield Result("smearing and contractions together", seconds, flops, moved)
     yield _reading(1, bench, bench.time("pion", measure.meson, S, S))
+
+
+@case
+def baryons(bench: Bench) -> Iterator[Result]:
+    S = bench.quark
+    yield _reading(1, bench, bench.time("Omega", partial(measure.baryon, "omega", None, None), S))
+
+    def multiplets(light: Field, strange: Field) -> None:
+        measure.baryon(measure.OCTET + measure.DECUPLET, light, light, strange)
+
+    yield _reading(2, bench, bench.time("octet and decuplet, 2+1 flavours", multiplets, lambda: S().copy(), S))
+
+
+@case
+def quark_loops(bench: Bench) -> Iterator[Result]:
+    yield bench.time("16 loops from 24 columns", partial(measure.quark_loops, seed=1), bench.operator, iterates=True)
 
 
 @case
