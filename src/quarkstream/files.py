@@ -1,5 +1,6 @@
 """Writing files so that nothing is lost: atomically, and never over data of another kind."""
 
+import fcntl
 import os
 import re
 import uuid
@@ -87,3 +88,19 @@ def atomic_path(path: str | os.PathLike[str], force: bool = False) -> Iterator[P
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, refusal: str) -> Iterator[None]:
+    """Hold a lock on this file, which ends with the process at the latest, or raise the `refusal`."""
+    with path.open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            ours = os.path.samestat(os.fstat(lock.fileno()), path.stat())
+        except (BlockingIOError, FileNotFoundError):
+            ours = False
+        except OSError:
+            ours = True  # some cluster file systems have no locks
+        if not ours:
+            raise InputError(refusal)
+        yield

@@ -4,7 +4,6 @@ Each configuration is first written, atomically, to a file of its own in OUTPUT.
 merged into a new OUTPUT, and only then deleted. So at every moment a finished configuration is in one or the other.
 """
 
-import fcntl
 import math
 import os
 import threading
@@ -17,7 +16,7 @@ from typing import Any
 
 from quarkstream.arguments import check_target
 from quarkstream.errors import InputError, naming
-from quarkstream.files import atomic_path
+from quarkstream.files import atomic_path, locked
 from quarkstream.workflow.results import Record, Results, differences, read_results
 
 _MERGING_SHARE = 0.02  # of the time. A merge rewrites everything, so merges get rarer as the file grows.
@@ -41,8 +40,7 @@ class Store:
             self.output.parent.mkdir(parents=True, exist_ok=True)
             check_target(self.output)
             self.parts.mkdir(exist_ok=True)
-        with (self.parts / "lock").open("a") as lock:
-            self._acquire(lock.fileno())
+        with locked(self.parts / "lock", f"{self.output}: another run is writing this file"):
             try:
                 for leftover in (*self.parts.glob(".*.partial"), *self.parts.glob("merged")):
                     leftover.unlink()
@@ -57,17 +55,6 @@ class Store:
                 with suppress(OSError):  # the folder stays if it still has parts
                     (self.parts / "lock").unlink()
                     self.parts.rmdir()
-
-    def _acquire(self, descriptor: int) -> None:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            ours = os.path.samestat(os.fstat(descriptor), (self.parts / "lock").stat())
-        except (BlockingIOError, FileNotFoundError):
-            ours = False
-        except OSError:
-            ours = True  # some cluster file systems have no locks
-        if not ours:
-            raise InputError(f"{self.output}: another run is writing this file")
 
     def _take(self, path: Path) -> None:
         found = read_results(path)
