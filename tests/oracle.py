@@ -1,8 +1,17 @@
-"""The conventions in plain NumPy, written without the kernels, and seeded random fields."""
+"""The conventions in plain NumPy, with nothing from quarkstream, and seeded random fields."""
 
 import numpy as np
 
-from quarkstream.kernel.algebra import GAMMA, GAMMA5
+PAULI = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+# DeGrand and Rossi's basis, for x, y, z and t, by its blocks: [[0, B], [B†, 0]].
+_BLOCKS = (1j * PAULI[0], -1j * PAULI[1], 1j * PAULI[2], np.eye(2))
+GAMMA = np.array([np.block([[0 * block, block], [block.conj().T, 0 * block]]) for block in _BLOCKS])
+GAMMA5 = np.diag([1, 1, -1, -1]).astype(complex)
+
+
+def gamma(number):
+    """Chroma's numbering: bit mu of `number` says whether gamma_mu is a factor."""
+    return np.linalg.multi_dot([np.eye(4), *(GAMMA[mu] if number & 2**mu else np.eye(4) for mu in range(4))])
 
 
 def normal(shape, seed=0):

@@ -1,14 +1,13 @@
 import numpy as np
 import oracle
 import pytest
-from oracle import error
+from oracle import GAMMA, GAMMA5, error
 from standin import GpuStandIn
 
 import quarkstream as qs
 from quarkstream.devices.cpu.device import CpuDevice
 from quarkstream.dirac.hop import store
 from quarkstream.dirac.schur import SchurOperator
-from quarkstream.kernel.algebra import GAMMA, GAMMA5
 from quarkstream.lattice import blas
 
 DIMS = (4, 6, 2, 10)

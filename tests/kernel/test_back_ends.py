@@ -50,13 +50,13 @@ def test_real_functions(back_end, dtype, tolerance):
     assert error(out.to_numpy(), np.stack(functions(pair[..., 0], pair[..., 1], np.where), -1)) < tolerance
 
 
-def test_integers_and_coordinates(back_end):
+def test_words_wrap_as_numpys_do(back_end):
     def formula(x, y, z, t, n):
-        return ((x * 2654435761 + y) ^ (z << 29 | t >> 1)) % 1001 + (n - x) // 3 + (~y & 7)
+        return ((x * 2654435761 + y) ^ (z << 29 | t >> 1)) % 1001 + (n - x) // 3 + (~y & 7) + (n << 37 * z)
 
     @qs.Kernel
     def evaluate(x, out, coordinates, n):
-        out[x] = formula(*coordinates[x], n).to(qs.F64)
+        out[x] = formula(*(c.to(qs.U32) for c in coordinates[x]), n).to(qs.F64)
 
     lattice = qs.Lattice(SHAPE[::-1], back_end)
     out = qs.Field.empty(lattice, REAL)

@@ -3,9 +3,9 @@ from itertools import product
 import numpy as np
 import oracle
 import pytest
+from oracle import GAMMA, GAMMA5, gamma
 
 import quarkstream as qs
-from quarkstream.kernel.algebra import GAMMA, GAMMA5, gamma
 
 DIMS = (4, 6, 2, 4)
 MOMENTA = [(0, 0, 0), (1, 0, 0), (-1, 2, 1), (0, 0, 1), (0.5, -1, 0)]

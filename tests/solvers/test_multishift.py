@@ -1,9 +1,9 @@
 import numpy as np
 import oracle
 import pytest
+from oracle import GAMMA5
 
 import quarkstream as qs
-from quarkstream.kernel.algebra import GAMMA5
 
 DIMS = (4, 4, 2, 6)
 LINKS = oracle.links(DIMS, roughness=0.4)

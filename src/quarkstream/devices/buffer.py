@@ -14,11 +14,13 @@ from quarkstream.errors import InputError, KernelError
 from quarkstream.kernel.ir import F64, Type
 from quarkstream.kernel.storage import REAL, Element, Layout, Storage
 from quarkstream.kernel.trace import Displacement, Trace
+from quarkstream.kernel.tracer import refuse_in_kernel
 
 
 class Sites:
     """A range of site indices on a device. Lattices extend it with neighbours."""
 
+    NEVER_CHANGES = True  # for kernels: see surroundings.py
     parts = 1  # equal parts of the range that cover the same places in the same order, and so can share a cache
 
     def __init__(self, device: Device, count: int, start: int = 0) -> None:
@@ -92,6 +94,7 @@ class Scalars(Buffer):
     @property
     def array(self) -> Any:
         """The device array, with axes [column, *element]."""
+        refuse_in_kernel()
         return self.data.view(complex if self.element.is_complex else float).reshape(self.columns, *self.element.shape)
 
     def get(self) -> np.ndarray:

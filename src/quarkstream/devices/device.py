@@ -77,6 +77,7 @@ class Program:
 class Device(ABC):
     """A place where fields live and kernels run."""
 
+    NEVER_CHANGES = True  # for kernels: see surroundings.py
     name: str
     is_gpu = False
     fastest: Type = F32  # the narrowest storage that pays

@@ -1,15 +1,17 @@
 """Turns a Python function into a kernel that can be called on device arrays."""
 
 from collections.abc import Callable
-from functools import cache, update_wrapper
+from functools import cache, lru_cache, update_wrapper
 from typing import Any
 
 import numpy as np
 
+from quarkstream.arguments import whole_number
 from quarkstream.devices.buffer import Buffer, Sites
 from quarkstream.devices.device import Launch, launch_on
 from quarkstream.devices.traces import traced_once
 from quarkstream.errors import InputError, KernelError
+from quarkstream.kernel.hazards import check_columns
 from quarkstream.kernel.ir import F64, Type, widest
 from quarkstream.kernel.trace import Trace
 from quarkstream.kernel.tracer import Constants, Group, Number, Signature, Slot
@@ -18,9 +20,22 @@ _slot = cache(Slot)  # every launch would make these anew
 _MOST_CONSTANTS = 4096
 
 
+@lru_cache(maxsize=4096)
+def _check_columns(traced: Trace, *numbers: float) -> None:
+    check_columns(traced, dict(zip(traced.column_numbers, numbers)))
+
+
+def _first_field(buffers: list[Buffer]) -> Buffer:
+    return next((buffer for buffer in buffers if buffer.storage.per_site), buffers[0])
+
+
 def launch_trace(traced: Trace, buffers: list[Buffer], numbers: list[float], over: Sites | None = None) -> None:
-    """Launch what `Kernel.trace` returned, by default on the sites of the first buffer, and count its work."""
-    launch_on(Launch(traced, over or buffers[0].sites, buffers, numbers))
+    """Launch what `Kernel.trace` returned, by default on the sites of the first field, and count its work."""
+    if traced.column_numbers:
+        _check_columns(traced, *[numbers[position] for position in traced.column_numbers])
+    first = buffers[0]
+    sites = over or (first if first.layout.tile_stride else _first_field(buffers)).sites
+    launch_on(Launch(traced, sites, buffers, numbers))
 
 
 class Kernel:
@@ -40,8 +55,8 @@ class Kernel:
     ) -> None:
         """Launch the kernel.
 
-        By default it runs over the sites of its first buffer and the most columns of any, in the widest precision
-        of those that are not Scalars.
+        By default it runs over the sites of its first field and the most columns of any buffer, in the widest
+        precision of its fields.
         """
         traced, buffers, numbers = self.trace(*arguments, precision=precision, columns=columns)
         launch_trace(traced, buffers, numbers, over)
@@ -61,7 +76,10 @@ class Kernel:
                 raise InputError(f"fields on {device.name} and on {buffer.device.name} cannot be combined")
         storages = tuple([buffer.storage for buffer in buffers])
         precision = precision or widest([s.type for s in storages if s.per_site and s.type.is_float] or [F64])
-        columns = columns or max([storage.columns for storage in storages])
+        if columns is None:
+            columns = max([storage.columns for storage in storages])
+        elif type(columns) is not int or columns < 1:
+            columns = whole_number("columns", columns, 1)
         signature = Signature(
             self.function, described, storages, device.arithmetic(precision), columns, device.registers
         )

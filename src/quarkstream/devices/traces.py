@@ -6,21 +6,24 @@ Tracing and printing a solver's kernels would take each new process over a secon
 import hashlib
 import marshal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 from quarkstream.devices.cache import cached
+from quarkstream.devices.surroundings import Surroundings
+from quarkstream.errors import KernelError
 from quarkstream.kernel.ir import Node, Type
 from quarkstream.kernel.storage import Layout
 from quarkstream.kernel.trace import Trace
-from quarkstream.kernel.tracer import Signature, trace
+from quarkstream.kernel.tracer import Group, Signature, trace
 
+_KEPT_STATES = 8
 _SUMMARY = (
-    *("name", "displacements", "parities", "overwritten_neighbours", "written", "summed", "sum_count"),
-    *("flops", "single_flops", "bytes"),
+    *("name", "displacements", "parities", "written", "summed", "sum_count", "flops", "single_flops", "bytes"),
+    *("columns", "column_numbers", "contended", "site_race", "numbered"),
 )
 
 
@@ -39,7 +42,9 @@ def _name(value: Any) -> str:
         return repr(value)
     if isinstance(value, Trace) and value.key:
         return value.key
-    is_ours = isinstance(value, type | FunctionType) and value.__module__.startswith("quarkstream.")
+    # A decorator can copy a function's __module__, but not its globals.
+    module = value.__globals__.get("__name__") if isinstance(value, FunctionType) else getattr(value, "__module__", "")
+    is_ours = isinstance(value, type | FunctionType) and str(module).startswith("quarkstream.")
     if value is tuple or (is_ours and "<" not in value.__qualname__):
         return f"{value.__module__}.{value.__qualname__}"
     raise LookupError
@@ -56,7 +61,7 @@ class _StoredTrace(Trace):
 
     def __init__(self, key: str, like: Signature | Trace, make: Callable[[], Trace]) -> None:
         summary, self._rows = marshal.loads(cached(key, lambda: _dump(make())))
-        vars(self).update(summary, key=key, storages=like.storages, columns=like.columns)
+        vars(self).update(summary, key=key, storages=like.storages)
 
     @cached_property
     def nodes(self) -> list[Node]:  # type: ignore[override]
@@ -67,13 +72,51 @@ class _StoredTrace(Trace):
         return vars(self).setdefault("nodes", nodes)  # type: ignore[no-any-return]  # racing threads share one list
 
 
+class _Watched:
+    """The latest traces of a kernel that can read more than its arguments, each with the state that it saw."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._traces: list[tuple[Surroundings, Trace]] = []
+
+    def __call__(self) -> Trace:
+        for surroundings, traced in self._traces:
+            if surroundings.are_unchanged():
+                return traced
+        roots = (self._signature.function, self._signature.arguments)
+        traced = trace(self._signature, Surroundings(roots).has_users_code)
+        # Looked at again, as tracing may have filled the kernel's own caches.
+        self._traces = [(Surroundings(roots), traced), *self._traces[: _KEPT_STATES - 1]]
+        return traced
+
+
 @lru_cache(maxsize=4096)
-def traced_once(signature: Signature) -> Trace:
+def _source_of_traces(signature: Signature) -> Callable[[], Trace]:
     try:
         key = _name(signature) + _source_version()
     except LookupError:
-        return trace(signature)
-    return _StoredTrace(key, signature, lambda: trace(signature))
+        return _Watched(signature)
+    stored = _StoredTrace(key, signature, lambda: trace(signature))
+    return lambda: stored
+
+
+def traced_once(signature: Signature) -> Trace:
+    """It is traced again only if a global, closure or attribute that it can read has changed."""
+    try:
+        source = _source_of_traces(signature)
+    except TypeError:
+        for argument in signature.arguments:
+            _refuse_unhashable(argument)
+        raise
+    return source()
+
+
+def _refuse_unhashable(argument: Any) -> None:
+    if isinstance(argument, Group):
+        for item in argument.items:
+            _refuse_unhashable(item)
+    elif not isinstance(argument, Hashable):
+        raise KernelError(f"a {type(argument).__name__} cannot be a kernel's argument: use a tuple or named tuple")
 
 
 def derived(traced: Trace, name: str, make: Callable[[], Trace]) -> Trace:

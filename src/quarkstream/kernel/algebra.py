@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from quarkstream.kernel.ir import F16, F32, Type
+from quarkstream.kernel.integers import Integer, choose
+from quarkstream.kernel.ir import BOOL, F16, F32, U32, Type
 from quarkstream.kernel.numbers import Complex, Real
 
 # DeGrand-Rossi basis, in the order x, y, z, t.
@@ -38,7 +39,7 @@ def each(function: Callable[..., Any], *tensors: Any) -> Any:
 
 
 def real(tensor: Any) -> Any:
-    """The real part. NumPy's own `.real` does not look inside object arrays."""
+    """The real part. The `.real` of an array that `np.array` has made does not look at symbolic entries."""
     return each(lambda z: z.real, tensor)
 
 
@@ -74,10 +75,14 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     """Entries of `a` where `condition` holds, else of `b`. Both are always computed."""
 
     def select(test: Any, x: Any, y: Any) -> Any:
+        if isinstance(test, Complex) or (isinstance(test, Real) and test.type is not BOOL):
+            test = test != 0
         if not isinstance(test, Real):
             return x if test else y
-        if isinstance(x, Complex | complex) or isinstance(y, Complex | complex):
+        if any(isinstance(z, Complex | complex | np.complexfloating) for z in (x, y)):
             return Complex(select(test, x.real, y.real), select(test, x.imag, y.imag))
+        if any(isinstance(z, Real) and not z.type.is_float for z in (x, y)):
+            return choose(test, x, y)
         if isinstance(x, Real):
             x, y = x.promote(y)
         elif isinstance(y, Real):
@@ -85,11 +90,16 @@ def where(condition: Any, a: Any, b: Any) -> Any:
         elif x == y:
             return x
         else:
-            kind = test.graph.precision
+            kind = BOOL if all(isinstance(z, bool | np.bool_) for z in (x, y)) else test.graph.precision
             x, y = test.constant(x, kind), test.constant(y, kind)
-        return Real(test.graph, test.graph.node("select", x.type, (test.node, x.signed_node(), y.signed_node())))
+        return test.select(x, y)
 
     return each(select, condition, a, b)
+
+
+def index_below(value: Real, stop: int) -> Real:
+    """`value` as an index, which the caller promises to be from 0 to `stop` - 1. Nothing checks that."""
+    return Integer(value.to(U32), 0, stop - 1)
 
 
 def dagger(matrix: Any) -> Any:

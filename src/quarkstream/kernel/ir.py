@@ -87,3 +87,6 @@ class Graph:
         if found is None:
             found = self._nodes[key] = Node(op, kind, args, attr, len(self._nodes))
         return found
+
+    def __contains__(self, node: Node) -> bool:
+        return self._nodes.get((node.op, node.type, node.args, node.attr)) is node

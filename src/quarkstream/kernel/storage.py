@@ -98,6 +98,7 @@ class Storage(NamedTuple):
     columns: int
     layout: Layout
     alignment: int  # of the first byte, up to 16
+    limit: int = 0  # if it is given, the entries are Python's integers, from 0 to below it, and not words that wrap
 
     @property
     def per_site(self) -> bool:

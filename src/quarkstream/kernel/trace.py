@@ -1,9 +1,11 @@
 """A traced kernel: its operations in order, and what they cost."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from quarkstream.errors import KernelError
 from quarkstream.kernel.ir import Node
@@ -23,11 +25,21 @@ class Access(NamedTuple):
     def of(cls, node: Node) -> "Access":
         return cls(node.attr[0], node.args[0], node.args[1])
 
+    @property
+    def is_near(self) -> bool:
+        """Whether it is at the kernel's site, or a fixed distance from it."""
+        return self.site.op in ("site", "neighbour")
+
 
 class Trace:
     """What a kernel does for one site and column."""
 
+    NEVER_CHANGES = True  # for kernels that take one: see devices/surroundings.py
     key = ""  # names the trace in the disk cache, if it is there
+    # What each launch must check. `hazards.inspect` finds it.
+    column_numbers: Collection[int] = ()  # the run-time numbers that choose columns
+    site_race = ""  # why it can run on one site only
+    numbered: Collection[int] = ()  # the slots whose sites it chooses by arithmetic
 
     def __init__(self, name: str, nodes: list[Node], storages: tuple[Storage, ...], columns: int) -> None:
         self.name, self.nodes, self.storages, self.columns = name, nodes, storages, columns
@@ -116,11 +128,16 @@ class Trace:
         return {(slot, sum(site.attr or ()) % 2) for slot, site in sites if site.op in ("site", "neighbour")}
 
     @cached_property
-    def overwritten_neighbours(self) -> set[Displacement]:
-        """The displacements at which the kernel reads numbers that it also writes. Such sites race."""
-        stored = {node.attr for stores in self.stores.values() for node in stores}
-        return {
-            access.site.attr
-            for access, loads in self.loads.items()
-            if access.site.op == "neighbour" and any(load.attr in stored for load in loads)
-        }
+    def meetings(self) -> list[tuple[Access, Access]]:
+        """Each store, with each load and other store of the same components of the same array."""
+        touched = [
+            (access, {node.attr for node in nodes}) for access, nodes in (*self.stores.items(), *self.loads.items())
+        ]
+        stores = touched[: len(self.stores)]
+        return [(a, b) for a, ours in stores for b, theirs in touched if ours is not theirs and ours & theirs]
+
+    @cached_property
+    def contended(self) -> set[Displacement]:
+        """How far apart two sites are that use the same numbers, which one of them writes. Such sites race."""
+        pairs = ((a.site, b.site) for a, b in self.meetings if a.site is not b.site and a.is_near and b.is_near)
+        return {tuple(np.subtract(b.attr or 0, a.attr or 0).tolist()) for a, b in pairs}

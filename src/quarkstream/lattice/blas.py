@@ -41,6 +41,8 @@ def copy_columns(out: Buffer, first_out: int, source: Buffer, first_source: int,
     """Copy `count` adjacent columns."""
     if not (0 <= first_out <= out.columns - count and 0 <= first_source <= source.columns - count):
         raise IndexError("columns out of range")
+    if out is source and first_out == first_source:
+        return
     _copy_columns(out, np.uint32(first_out), source, np.uint32(first_source), columns=count)
 
 

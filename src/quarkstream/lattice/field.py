@@ -12,8 +12,9 @@ from quarkstream.devices import Buffer, Device, Kernel
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F32, F64, Type
 from quarkstream.kernel.storage import Element, Layout
-from quarkstream.kernel.tracer import Site
+from quarkstream.kernel.tracer import Site, refuse_in_kernel
 from quarkstream.lattice import blas
+from quarkstream.lattice.axes import has_columns, note_batch
 from quarkstream.lattice.geometry import Lattice, LatticeSites
 from quarkstream.lattice.whole import exported, lattice_of_whole_array
 
@@ -77,6 +78,17 @@ class Field(Buffer):
             raise InputError(f"a field's array has axes [t, z, y, x, ...], not shape {shape}")
         return shape[:4], Element(shape[4:], is_complex), 1
 
+    @classmethod
+    def _describe_own(
+        cls, shape: tuple[int, ...], is_complex: bool, lattice: Lattice | None, element: Element | None
+    ) -> tuple[tuple[int, ...], Element, int]:
+        """The same for a user's own element, whose array may or may not start with an axis of columns."""
+        if element is not None and is_complex and not element.is_complex:
+            raise InputError("a complex array cannot fill a field of a real element")
+        batch = has_columns(shape, lattice, element)
+        sites, found, _ = cls._describe_array(shape[batch:], is_complex)
+        return sites, element or found, shape[0] if batch else 1
+
     def _array_format(self) -> tuple[tuple[int, ...], Layout]:
         """The shape of this field's array, and its layout by natural site index."""
         batch = (self.columns,) if self.columns > 1 else ()
@@ -90,10 +102,18 @@ class Field(Buffer):
         return int(self.columns > 1)
 
     @classmethod
-    def from_numpy(cls, array: Any, device: str | Device = "auto", *, lattice: Lattice | None = None) -> Self:
+    def from_numpy(
+        cls,
+        array: Any,
+        device: str | Device = "auto",
+        *,
+        lattice: Lattice | None = None,
+        element: Element | None = None,
+    ) -> Self:
         """Copy a NumPy, CuPy or torch array. Data that is on the device stays there; the dtype sets the precision.
 
-        Under MPI, pass this rank's box with its `lattice`, or the same whole array on every rank.
+        Under MPI, pass this rank's box with its `lattice`, or the same whole array on every rank. A plain Field's
+        array has axes [t, z, y, x, *element]; pass `element` if an axis of columns comes first.
         """
         array = array if hasattr(array, "shape") else np.asarray(array)
         dtype = str(array.dtype).removeprefix("torch.")
@@ -101,7 +121,12 @@ class Field(Buffer):
         if not dtype.startswith(("complex", "float", "int", "uint", "bool", "bfloat")):
             raise InputError(f"a field is made from an array of numbers, not of {dtype}")
         is_complex = cls.ELEMENT is not None or dtype.startswith("complex")
-        shape, element, columns = cls._describe_array(tuple(array.shape), is_complex)
+        if cls.ELEMENT is None:
+            shape, element, columns = cls._describe_own(tuple(array.shape), is_complex, lattice, element)
+        elif element in (None, cls.ELEMENT):
+            shape, element, columns = cls._describe_array(tuple(array.shape), is_complex)
+        else:
+            raise InputError(f"a {cls.__name__} holds {cls.ELEMENT}, not {element}")
         precision = F32 if dtype in ("complex64", "float32") else F64
         if lattice is None:
             lattice = lattice_of_whole_array(array, shape, device)
@@ -143,7 +168,10 @@ class Field(Buffer):
 
     def to_array(self) -> Any:
         """This rank's box as a new NumPy array on the CPU, or CuPy array on a GPU. A missing parity is zero."""
+        refuse_in_kernel()
         shape = self._array_format()[0]
+        if self.ELEMENT is None and self.columns > 1:
+            note_batch(shape, self.lattice)
         array = self.device.empty(prod(shape), self.dtype).reshape(shape)
         if self.sites.parity is not None:
             array.fill(0)

@@ -47,6 +47,7 @@ class Lattice:
     This rank holds the box of `local_dims` that starts at `origin`. With one rank, that is everything.
     """
 
+    NEVER_CHANGES = True  # for kernels: see devices/surroundings.py
     _alive: ClassVar[WeakValueDictionary[Any, Lattice]] = WeakValueDictionary()
     _lock = threading.Lock()
 
@@ -136,7 +137,10 @@ class Lattice:
         table = xp.stack([xp.mod(xp.floor_divide(index, stride), extent) for stride, extent in zip(strides, self.dims)])
         element = Element((4,), False)
         layout = Layout.strided(element, (self.local_volume,), 1)
-        return Buffer.wrap(self.sites, element, table.astype(U32.dtype), 1, layout)
+        buffer = Buffer.wrap(self.sites, element, table.astype(U32.dtype), 1, layout)
+        # A round limit, so that most lattices share their traces.
+        buffer.storage = buffer.storage._replace(limit=max(128, 2 ** (max(self.dims) - 1).bit_length()))
+        return buffer
 
     @cached_property
     def storage_index(self) -> Any:
@@ -197,5 +201,11 @@ class LatticeSites(SharedSites):
                 raise InputError(f"fields on lattices of {self.lattice} and {held.lattice} cannot be combined{why}")
             if held.parity is not None and (self.parity is None or held.parity != (self.parity + distance) % 2):
                 raise KernelError(f"{trace.name} uses a field of one parity at sites of the other")
-        if any(self.parity is None or sum(d) % 2 == 0 for d in trace.overwritten_neighbours):
-            raise KernelError(f"{trace.name} reads neighbours of a field that it overwrites: write to another field")
+        for displacement in trace.contended:
+            if self.parity is None or sum(displacement) % 2 == 0:
+                raise KernelError(f"{trace.name} uses neighbours of a field that it overwrites: write to another field")
+        for slot in trace.numbered:
+            if hasattr(buffers[slot], "lattice"):
+                raise KernelError(f"{trace.name} indexes a field by a number: its sites are x and x.step(mu, n)")
+        if trace.site_race:
+            raise KernelError(f"{trace.name} {trace.site_race}")

@@ -6,8 +6,7 @@ import numpy as np
 
 from quarkstream.devices import Buffer, Kernel, Scalars
 from quarkstream.devices.work import least_bytes
-from quarkstream.kernel.algebra import inner, norm2, where
-from quarkstream.kernel.ir import U32
+from quarkstream.kernel.algebra import index_below, inner, norm2, where
 from quarkstream.kernel.storage import Element, Layout
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import blas
@@ -20,13 +19,13 @@ _ENOUGH = 2e-3
 
 def _so_far(x: Site, basis: Any, step: Any) -> list[Any]:
     """The basis vectors. The latest stands in for those still to come, so that they cost no memory traffic."""
-    latest = step[x].to(U32)
+    latest = index_below(step[x], basis.columns)
     return [basis[x, where(latest < k, latest, k)] for k in range(basis.columns)]
 
 
 @Kernel
 def _append(x: Site, v: Any, basis: Any, w: Any, length2: Any, step: Any) -> None:
-    v[x] = basis[x, step[x].to(U32)] = normalised(x, w, length2)
+    v[x] = basis[x, index_below(step[x], basis.columns)] = normalised(x, w, length2)
 
 
 def _beyond_identity(x: Site, product: Any, out: Any, v: Any) -> None:
@@ -47,7 +46,7 @@ def _orthogonalise(x: Site, w: Any, basis: Any, step: Any, overlaps: Any, length
 
 @Kernel
 def _note(x: Site, notes: Any, overlaps: Any, length2: Any, step: Any) -> None:
-    notes[x, step[x].to(U32)] = [*overlaps[x], length2[x].sqrt() / HALF_NORM]
+    notes[x, index_below(step[x], notes.columns)] = [*overlaps[x], length2[x].sqrt() / HALF_NORM]
     step[x] = step[x] + 1
 
 

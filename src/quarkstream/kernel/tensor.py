@@ -1,0 +1,42 @@
+"""The arrays of symbolic numbers that kernels compute with."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+def as_tensor(array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    """What NumPy has made from symbolic numbers: a Tensor if it is an array of them."""
+    if not isinstance(array, np.ndarray):
+        return array
+    return array[()] if array.ndim == 0 else array.view(Tensor if array.dtype == object else np.ndarray)
+
+
+class Tensor(np.ndarray[Any, Any]):
+    """An object array with a right `real` and `imag`. NumPy's own are the array itself and zero."""
+
+    on_change: Callable[[], None] | None = None
+    __array_wrap__ = staticmethod(as_tensor)  # type: ignore[assignment]
+
+    def __array_function__(self, *call: Any) -> Any:  # type: ignore[override]
+        return as_tensor(super().__array_function__(*call))
+
+    def __getitem__(self, key: Any) -> Any:
+        part = super().__getitem__(key)
+        if self.on_change and isinstance(part, Tensor):
+            part.on_change = self.on_change
+        return part
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(key, value)
+        if self.on_change:
+            self.on_change()
+
+    @property  # type: ignore[misc]
+    def real(self) -> Any:
+        return np.frompyfunc(lambda z: z.real, 1, 1)(self)
+
+    @property  # type: ignore[misc]
+    def imag(self) -> Any:
+        return np.frompyfunc(lambda z: z.imag, 1, 1)(self)
