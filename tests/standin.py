@@ -1,6 +1,6 @@
 """A GPU for machines without one: the GPU's layouts and 16-bit arithmetic, run by the interpreter.
 
-Every kernel that it runs is also compiled by NVRTC.
+Every kernel that it runs is also compiled by NVRTC. cuda_on_host.py runs the printed text itself, but takes longer.
 """
 
 import numpy as np

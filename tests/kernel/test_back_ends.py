@@ -5,10 +5,10 @@ import threading
 import numpy as np
 import oracle
 import pytest
+from cuda_on_host import CudaOnHost
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import error
-from standin import GpuStandIn
 
 import quarkstream as qs
 from quarkstream.devices import Buffer, Sites
@@ -21,9 +21,9 @@ from quarkstream.lattice import blas
 SHAPE = (6, 2, 4, 4)
 
 
-@pytest.fixture(params=["cpu", "stand-in", pytest.param("cuda", marks=pytest.mark.gpu)], scope="module")
+@pytest.fixture(params=["cpu", "cuda-on-host", pytest.param("cuda", marks=pytest.mark.gpu)], scope="module")
 def back_end(request):
-    return GpuStandIn() if request.param == "stand-in" else qs.get_device(request.param)
+    return CudaOnHost() if request.param == "cuda-on-host" else qs.get_device(request.param)
 
 
 def functions(a, b, choose):

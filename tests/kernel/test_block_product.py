@@ -1,6 +1,7 @@
 import numpy as np
 import oracle
 import pytest
+from cuda_on_host import CudaOnHost
 from standin import rounded_roughly
 
 import quarkstream as qs
@@ -25,10 +26,15 @@ def test_gathered_product(device, terms, rows, width, columns, precision):
     assert oracle.error(result, expected) < 1e-3  # the matrices are rounded to 16 bits
 
 
-@pytest.mark.gpu
+@pytest.mark.parametrize(("shape", "precision"), [((8, 16, 24, 5), qs.F32), ((1, 24, 8, 1), qs.F16)])
+def test_printed_product_on_the_host(shape, precision):
+    test_gathered_product(CudaOnHost(), *shape, precision)
+
+
+@pytest.mark.parametrize("card", [CudaOnHost, pytest.param(lambda: "cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("scale", [1e-3, 0.1, 10])
-def test_rough_matrices_are_rounded_to_8_bits(scale):
-    device = qs.get_device("cuda")
+def test_rough_matrices_are_rounded_to_8_bits(card, scale):
+    device = qs.get_device(card())
     matrices = scale * oracle.normal((5, 1, 48, 24), 1).astype(np.complex64)
     units = np.tile(np.eye(24, dtype=np.complex64), (5, 1))
     out = Rows.zeros(device, 5 * 48, 24)
