@@ -47,7 +47,7 @@ def launch_on(launch: Launch) -> None:
     sites.launch(trace, buffers, numbers)
     work = (trace.flops * sites.count, trace.bytes * sites.count, trace.single_flops * sites.count)
     count(*work)
-    if program:  # halos may have launched kernels of their own
+    if program and program.steps:  # a rehearsal keeps none. Halos may have launched kernels of their own.
         program.launches[launches:] = [Recorded(launch, program.steps[steps:], Work(*work))]
 
 
