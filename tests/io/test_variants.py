@@ -68,6 +68,13 @@ def test_grids_records(load, name, xml):
     assert np.array_equal(load(head + BINARY), LINKS)
 
 
+def test_a_nersc_file_that_has_been_through_an_editor(load, tmp_path):
+    qs.save_gauge(path := tmp_path / "plain.nersc", qs.GaugeField.from_numpy(LINKS, "cpu"))
+    plain = path.read_bytes()
+    for content in (plain + b"\n", plain.replace(b"END_HEADER\n", b"END_HEADER\r\n \r\n"), b"\xef\xbb\xbf" + plain):
+        assert np.array_equal(load(content), LINKS)
+
+
 @pytest.mark.parametrize("dtype", [">c16", "<c16", ">c8", "<c8"])
 def test_raw_links(load, dtype):
     content = NATURAL.astype(dtype).tobytes()

@@ -1,6 +1,7 @@
 """NERSC gauge files: a text header, then the links."""
 
 import re
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
@@ -14,6 +15,7 @@ from quarkstream.io.orders import NATURAL, TWO_ROWS
 from quarkstream.lattice.geometry import check_dims
 
 MAGIC = b"BEGIN_HEADER"
+_MOST_BLANKS = 64
 _ORDERS = {"4D_SU3_GAUGE_3X3": NATURAL, "4D_SU3_GAUGE": TWO_ROWS}
 
 
@@ -45,7 +47,7 @@ def read_header(file: BinaryIO, size: int) -> Header:
         stated_real(key, entries[key]) if key in entries else None for key in ("PLAQUETTE", "LINK_TRACE")
     )
     file.seek(end.end())
-    return Header(
+    header = Header(
         "nersc",
         check_dims([stated_integer(key, entries[key]) for key in extents]),
         _dtype(entries.get("FLOATING_POINT", "IEEE32"), file.read(48)),  # the oldest files do not say
@@ -55,7 +57,15 @@ def read_header(file: BinaryIO, size: int) -> Header:
         (stated_integer("CHECKSUM", entries["CHECKSUM"], 16),) if "CHECKSUM" in entries else None,
         plaquette,
         trace,
-    ).filling(size - end.end())
+    )
+    # An editor that has mended the header may have left blank lines after the links, or before them.
+    if 0 < (spare := size - header.offset - header.nbytes) < _MOST_BLANKS:
+        file.seek(size - spare)
+        if file.read().isspace():
+            return header
+        if start[header.offset :][:spare].isspace():
+            return replace(header, offset=header.offset + spare)
+    return header.filling(size - header.offset)
 
 
 def template(format: str, dims: Dims, precision: int) -> Header:
