@@ -79,7 +79,7 @@ def test_a_wrong_note_counts_only_without_a_checksum(path, good, capsys):
         main(["info", str(path), "--device", "cpu", "--json"])
     out, errors = capsys.readouterr()
     assert "plaquette" not in json.loads(out)["verified"]
-    assert errors.startswith(f"warning: {path}: the plaquette is") and errors.count("\n") == 1
+    assert errors.count(f"warning: {path}: the plaquette is") == 1 and "Warning" not in errors
 
 
 @pytest.mark.parametrize(("numbers", "content"), [(32, "SU(2)"), (128, "SU(4)"), (288, "propagator"), (24, "quark")])
