@@ -61,7 +61,14 @@ def open_field(U):
     return np.concatenate([by_slice, flowed.energy, whole(flowed.U), qs.wilson_loops(U, 1, 2), qs.plaquette(U)], None)
 
 
+def algebra(U):
+    S, phase = quark(U), qs.momentum_phase(U.lattice, (1, 0, 1, 0.5), (1, 2, 3, 5))
+    moved = qs.covariant_shift(qs.covariant_shift(S, U, "t", -2), U, "z")
+    return qs.slice_sums(phase * qs.trace(qs.adjoint(qs.shift(S, "t", 3)) @ U[1] @ moved), MOMENTA)
+
+
 FEATURES = {
+    "algebra": lambda U, _: algebra(U),
     "random": lambda U, _: np.append(whole(U), whole(qs.noise_source(U.lattice, 3, seed=3))),
     "plaquette": lambda U, _: qs.plane_plaquettes(U),
     "gauge-files": gauge_files,

@@ -19,6 +19,10 @@ class DeviceError(QuarkstreamError, RuntimeError):
     """The device that was asked for cannot be used."""
 
 
+class OldCardError(DeviceError):
+    """There is a GPU, but the installed CUDA has dropped it. "auto" does not hide this by taking the CPU."""
+
+
 class OutOfMemoryError(QuarkstreamError, MemoryError):
     """The job needs more memory than the device has free."""
 

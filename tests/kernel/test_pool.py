@@ -69,3 +69,9 @@ def test_tracemalloc_sees_fields():
         assert now < 8 * LENGTH <= peak
     finally:
         tracemalloc.stop()
+
+
+def test_blocks_come_back_where_python_lacks_madv_free(monkeypatch):
+    monkeypatch.delattr("mmap.MADV_FREE", raising=False)
+    device = CpuDevice()
+    assert len({device.empty(LENGTH, float).ctypes.data for _ in range(3)}) == 1

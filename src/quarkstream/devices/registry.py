@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from quarkstream.devices.device import Device
-from quarkstream.errors import DeviceError, InputError
+from quarkstream.errors import DeviceError, InputError, OldCardError
 from quarkstream.launcher import place_on_node
 
 _lock = threading.RLock()
@@ -29,6 +29,8 @@ def _open(name: str) -> Device:
     if name == "auto":
         try:
             return _open("cuda")
+        except OldCardError:
+            raise
         except DeviceError:
             return _open("cpu")
     if name == "cpu":

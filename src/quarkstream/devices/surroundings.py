@@ -57,6 +57,14 @@ def _content(cell: CellType) -> Any:
         return _MISSING
 
 
+def _attributes(value: Any) -> dict[str, Any] | None:
+    """Unlike `vars`, this runs none of a proxy's own code."""
+    try:
+        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return None
+
+
 def _state(value: Any) -> Any:
     """A kernel can see what kind of field this is, but not its numbers. Holding it would keep its memory."""
     if isinstance(value, Buffer):
@@ -195,11 +203,13 @@ class _Walk:
     def _instance(self, value: Any) -> None:
         kind = type(value)
         self._class(kind)
+        attributes = _attributes(value)
         if _package(kind.__module__) in _LIBRARIES and (callable(value) or hasattr(kind, "__get__")):
-            self.pending += [getattr(value, name, None) for name in _WRAPPED]
-        elif hasattr(value, "__dict__"):
-            self._namespace(vars(value), True)
-            self.found.watch(partial(len, vars(value)))  # a new attribute may hide the class's
+            held = (name for name in _WRAPPED if hasattr(kind, name) or name in (attributes or ()))
+            self.pending += [getattr(value, name, None) for name in held]
+        elif attributes is not None:
+            self._namespace(attributes, True)
+            self.found.watch(partial(len, attributes))  # a new attribute may hide the class's
         if _package(kind.__module__) not in _LIBRARIES:
             members = (item for base in kind.__mro__ for item in vars(base).items())
             slots = {name for name, member in members if isinstance(member, MemberDescriptorType)}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import cache
 from math import prod
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -17,6 +19,21 @@ from quarkstream.lattice import blas
 from quarkstream.lattice.axes import has_columns, note_batch
 from quarkstream.lattice.geometry import Lattice, LatticeSites
 from quarkstream.lattice.whole import exported, lattice_of_whole_array
+
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
+    from numpy.typing import ArrayLike
+
+    Factor: TypeAlias = "ArrayLike | Field"  # a number, one for each column, or a field of numbers
+
+
+@cache
+def _products() -> Any:
+    """That module builds on this one."""
+    from quarkstream.lattice import products
+
+    return products
 
 
 @Kernel
@@ -210,34 +227,46 @@ class Field(Buffer):
 
     def inner(self, other: Field) -> np.ndarray:
         """The sum of conj(self) other over the lattice, for each column."""
-        return blas.inner(self, self._matching(other))
-
-    def _matching(self, other: Field) -> Field:
-        if not isinstance(other, Field) or (other.element, other.columns) != (self.element, self.columns):
-            raise InputError(f"{self!r} and {other!r} cannot be combined")
-        return other
-
-    def _combine(self, *terms: tuple[complex, Field]) -> Self:
-        result = self.like(max((field.precision for _, field in terms), key=lambda kind: kind.bytes))
-        blas.combine(result, terms)
-        return result
+        return blas.inner(self, _products().matching(self, other))
 
     def __add__(self, other: Field) -> Self:
-        return self._combine((1, self), (1, self._matching(other)))
+        return cast(Self, _products().added(self, other, 1))
+
+    def __radd__(self, other: int) -> Self:
+        """So that `sum` works."""
+        return self.copy() if isinstance(other, int) and other == 0 else NotImplemented
 
     def __sub__(self, other: Field) -> Self:
-        return self._combine((1, self), (-1, self._matching(other)))
+        return cast(Self, _products().added(self, other, -1))
 
     def __neg__(self) -> Self:
-        return self._combine((-1, self))
+        result = self.like()
+        blas.combine(result, [(-1, self)])
+        return result
 
-    def __mul__(self, factor: complex) -> Self:
-        if isinstance(factor, Field):
-            return NotImplemented
-        return self._combine((complex(factor) if np.iscomplexobj(factor) else float(factor.real), self))
+    def __mul__(self, factor: Factor) -> Self:
+        return cast(Self, _products().scaled(self, factor))
+
+    def __truediv__(self, divisor: Factor) -> Self:
+        return cast(Self, _products().scaled(self, divisor, divides=True))
+
+    def __matmul__(self, other: Field | ArrayLike) -> Field:
+        return cast(Field, _products().product(self, other))
+
+    def __rmatmul__(self, matrix: ArrayLike) -> Field:
+        return cast(Field, _products().product(matrix, self))
+
+    def __getitem__(self, columns: int | slice | Sequence[int]) -> Field:
+        """A copy of some columns. Of links, `U[mu]` is a copy of one direction."""
+        refuse_in_kernel()
+        return cast(Field, _products().part(self, columns))
+
+    def __setitem__(self, columns: int | slice | Sequence[int], value: Field) -> None:
+        refuse_in_kernel()
+        _products().replace_part(self, columns, value)
 
     __rmul__ = __mul__
-    __array_ufunc__ = None  # so that a NumPy number times a field comes here
+    __array_ufunc__ = None  # so that a NumPy number or array times a field comes here
 
     def __repr__(self) -> str:
         columns = f", {self.columns} columns" if self.columns > 1 else ""

@@ -8,6 +8,7 @@ from quarkstream.measure.multiplets import DECUPLET, OCTET, baryon
 from quarkstream.measure.sequential import meson_sequential_source, nucleon_sequential_source
 from quarkstream.measure.smearing import gaussian_smear
 from quarkstream.measure.sources import momentum_source, noise_source, point_source, wall_source
+from quarkstream.measure.sums import slice_sums
 from quarkstream.measure.two_point import meson, mesons
 from quarkstream.solvers.eigen import Eigenpairs, laplacian_eigenpairs, normal_eigenpairs
 from quarkstream.solvers.multishift import multishift_cg
@@ -32,6 +33,7 @@ __all__ = [
     "nucleon_sequential_source",
     "point_source",
     "quark_loops",
+    "slice_sums",
     "three_point",
     "wall_source",
 ]

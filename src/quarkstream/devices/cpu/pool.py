@@ -13,6 +13,7 @@ import numpy as np
 
 SMALLEST = 2**20  # the C library's own allocator reuses smaller blocks
 _HUGE_PAGE = 2**21
+_LINUX_MADV_FREE = 8  # conda's Python is built with headers that lack the name
 _libc = ctypes.CDLL(None)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
@@ -87,7 +88,7 @@ class Pool:
     def _keep(self, block: range) -> None:
         _untrack(ctypes.c_size_t(block.start))
         if whole_pages := range(block.start + -block.start % _HUGE_PAGE, block.stop - block.stop % _HUGE_PAGE):
-            _libc.madvise(whole_pages.start, len(whole_pages), mmap.MADV_FREE)
+            _libc.madvise(whole_pages.start, len(whole_pages), getattr(mmap, "MADV_FREE", _LINUX_MADV_FREE))
         self._returned.append(block)
 
     def _collect(self) -> None:

@@ -14,7 +14,7 @@ from quarkstream.devices.buffer import Buffer, Sites
 from quarkstream.devices.cuda import blocks
 from quarkstream.devices.cuda.allocator import REFUSALS, Allocator
 from quarkstream.devices.cuda.layout import gpu_compresses, gpu_layout
-from quarkstream.devices.cuda.nvrtc import compile_cubin
+from quarkstream.devices.cuda.nvrtc import USE_CUDA_12, check_architecture, compile_cubin
 from quarkstream.devices.cuda.printer import FINISH_THREADS, entry_point, print_cuda
 from quarkstream.devices.cuda.shape import Shape, launch_shape
 from quarkstream.devices.device import Device, Step
@@ -48,10 +48,13 @@ class CudaDevice(Device):
         try:
             count = cupy.cuda.runtime.getDeviceCount()
         except RuntimeError as error:
-            raise DeviceError(f"device {self.name} was asked for, but there is no usable GPU ({error})") from error
+            is_cuda_12 = cupy.cuda.runtime.driverGetVersion() // 1000 == 12
+            cause = f"({error})" + f": with a driver for CUDA 12, {USE_CUDA_12}" * is_cuda_12
+            raise DeviceError(f"device {self.name} was asked for, but there is no usable GPU {cause}") from error
         if index >= count:
             raise DeviceError(f"device {self.name} was asked for, but this machine has {count} GPUs")
         self.architecture = int(cupy.cuda.Device(index).compute_capability)
+        check_architecture(self.name, self.architecture)
         self._allocator = Allocator(index)
         # A recorded program's kernels compile side by side, while the next ones are traced.
         self._compilers = ThreadPoolExecutor(min(share_of_cores(), 12), "quarkstream-nvrtc")
