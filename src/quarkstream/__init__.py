@@ -1,6 +1,6 @@
 """Lattice QCD on GPUs and CPUs, from kernels written once in Python."""
 
-from quarkstream.launcher import launched_ranks
+from quarkstream.launcher import is_launched
 
 TYPE_CHECKING = False  # importing typing takes a while, in which the command line could not yet catch Ctrl-C
 if TYPE_CHECKING:
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-if launched_ranks() > 1:
+if is_launched():
     from quarkstream.lattice.ranks import join_early
 
     join_early()

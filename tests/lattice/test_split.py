@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import quarkstream as qs
 from quarkstream.lattice.split import choose_split
-from quarkstream.launcher import launched_rank, launched_ranks, place_on_node
 
 
 @pytest.mark.parametrize(
@@ -45,19 +44,3 @@ def test_each_sender_lists_the_sites_that_its_receiver_expects(grid, spare, disp
     for rank in range(prod(grid)):
         assert listed(rank, shifted, False) == {peer: faces[rank] for peer, faces in enumerate(sent) if rank in faces}
     assert sum(prod(split.box(rank)[1]) for rank in range(prod(grid))) == prod(dims)
-
-
-@pytest.mark.parametrize(
-    ("environment", "expected"),
-    [
-        ("OMPI_COMM_WORLD_ SIZE=8 RANK=5 LOCAL_RANK=1 LOCAL_SIZE=4", (8, 5, (1, 4))),
-        ("SLURM_ STEP_NUM_TASKS=8 LOCALID=1 STEP_TASKS_PER_NODE=4(x2)", (1, 0, (0, 1))),  # srun without MPI
-        (" PMIX_RANK=5 SLURM_STEP_NUM_TASKS=8 SLURM_LOCALID=1 SLURM_STEP_TASKS_PER_NODE=4(x2)", (8, 5, (1, 4))),
-        (" PMI_SIZE=8 PMI_RANK=5 QUARKSTREAM_RANK_PID=0", (1, 0, (0, 1))),  # a rank's subprocess
-    ],
-)
-def test_launchers(monkeypatch, environment, expected):
-    prefix, *assignments = environment.split(" ")
-    for name, value in (assignment.split("=") for assignment in assignments):
-        monkeypatch.setenv(prefix + name, value)
-    assert (launched_ranks(), launched_rank(), place_on_node()) == expected

@@ -2,27 +2,16 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from mpi_jobs import MPIEXEC, TESTS, launch
 
 import quarkstream as qs
 
-TESTS = Path(__file__).parents[1]
-MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
-# Containers run as root, and may have fewer cores than these jobs have ranks.
-OPEN_MPI = dict.fromkeys(("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), "1")
-OPEN_MPI |= {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
 pytest.importorskip("mpi4py")
 pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec")
-
-
-def launch(ranks, *arguments, **environment):
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | OPEN_MPI | environment)
 
 
 @pytest.fixture
@@ -84,3 +73,23 @@ def test_a_rank_that_fails_before_its_first_lattice_ends_the_job():
 def test_without_mpiexec_mpi_is_not_loaded():
     script = "import sys, quarkstream as qs; qs.Lattice((4,) * 4, 'cpu'); assert 'mpi4py' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_launcher_that_tells_no_size_still_splits():
+    if "HYDRA" not in subprocess.run([MPIEXEC, "--version"], capture_output=True, text=True).stdout:
+        pytest.skip("needs MPICH's mpiexec")
+    script = """import quarkstream as qs, quarkstream.launcher as job
+views = qs.world().gather((qs.Lattice((4, 4, 4, 8), "cpu").origin[3], job.launched_rank(), *job.place_on_node()))
+if qs.world().is_root: print(views)"""
+    job = launch(2, "-c", script, options=["-pmi-port"])
+    assert job.stdout == "[(0, 0, 0, 2), (4, 1, 1, 2)]\n", job.stderr
+
+
+@pytest.mark.parametrize(
+    "environment", [{"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}, {"PALS_RANKID": "0", "PALS_LOCAL_SIZE": "2"}]
+)
+def test_copies_that_mpi_does_not_join_are_refused(environment, gauge_file):
+    command = [sys.executable, "-m", "quarkstream", "info", gauge_file, "--device", "cpu"]
+    job = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert (job.returncode, job.stdout) == (1, "")
+    assert "but MPI sees 1" in job.stderr and "QUARKSTREAM_ALONE=1" in job.stderr

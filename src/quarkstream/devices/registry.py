@@ -2,6 +2,7 @@
 
 import re
 import threading
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -24,6 +25,16 @@ def get_device(name: "str | Path | Device" = "auto") -> Device:
         return _open(str(name))
 
 
+def _own_card() -> int:
+    """Counting the cards opens a context on none of them."""
+    if place := place_on_node()[0]:
+        with suppress(ImportError, RuntimeError):  # opening card 0 then says what is missing
+            import cupy
+
+            return int(place % cupy.cuda.runtime.getDeviceCount())
+    return 0
+
+
 @cache
 def _open(name: str) -> Device:
     if name == "auto":
@@ -38,8 +49,7 @@ def _open(name: str) -> Device:
 
         return CpuDevice()
     if name == "cuda":
-        first, place = _open("cuda:0"), place_on_node()[0]
-        return _open(f"cuda:{place % first.xp.cuda.runtime.getDeviceCount()}") if place else first
+        return _open(f"cuda:{_own_card()}")
     if re.fullmatch(r"cuda:(0|[1-9]\d*)", name):
         try:
             from quarkstream.devices.cuda.device import CudaDevice

@@ -14,7 +14,8 @@ from quarkstream.kernel.halo import UNIT, Stencil, table_storage
 from quarkstream.kernel.ir import NO_SITE, U32
 from quarkstream.kernel.trace import Displacement, Trace
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice.transport import Transport, transport
+from quarkstream.lattice.nccl import best_transport
+from quarkstream.lattice.transport import Transport
 
 if TYPE_CHECKING:
     from quarkstream.lattice.geometry import Lattice, LatticeSites
@@ -99,7 +100,7 @@ class Halos:
 
     @property
     def transport(self) -> Transport:
-        return transport(self.lattice.ranks, self.device)
+        return best_transport(self.lattice.ranks, self.device)
 
     def launch(self, sites: LatticeSites, trace: Trace, buffers: Sequence[Buffer], numbers: Sequence[float]) -> None:
         """Launch a kernel that reads other ranks' sites. Its sums are still this rank's own."""

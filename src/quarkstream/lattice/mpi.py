@@ -15,11 +15,12 @@ from threadpoolctl import threadpool_limits
 
 from quarkstream.errors import DeviceError
 from quarkstream.lattice.ranks import Messages, Ranks, T
-from quarkstream.launcher import launched_ranks, share_of_cores
+from quarkstream.launcher import Process, has_joined, launched_ranks, share_of_cores
 
 _WORKING, _FINISHED, _FAILED, _RECOVERING = range(4)
 _SPIN_SECONDS = 1e-3  # a longer wait sleeps between polls, and leaves the core to ranks that share it
 _GRACE_SECONDS = 2  # how long a failed rank waits for the others to fail alike, so that one message serves all
+_COPIES = "For independent copies, set QUARKSTREAM_ALONE=1"
 
 
 class MpiRanks(Ranks):
@@ -29,16 +30,18 @@ class MpiRanks(Ranks):
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
-            raise DeviceError(f"running on several ranks needs mpi4py and an MPI library ({error})") from error
-        if launched_ranks() not in (1, MPI.COMM_WORLD.size):
+            raise DeviceError(f"several ranks need mpi4py and an MPI library ({error}). {_COPIES}") from error
+        if launched_ranks() > MPI.COMM_WORLD.size:
             raise DeviceError(
-                f"{launched_ranks()} processes were launched, but MPI sees {MPI.COMM_WORLD.size}:"
-                " use the mpiexec of the MPI library that mpi4py loads"
+                f"{launched_ranks()} or more processes were launched, but MPI sees {MPI.COMM_WORLD.size}: use the"
+                f" mpiexec of the MPI library that mpi4py loads, or srun with --mpi=pmix or --mpi=pmi2. {_COPIES}"
             )
         self._mpi, self._comm = MPI, MPI.COMM_WORLD.Dup()  # apart from the script's own messages
         self.rank, self.size = self._comm.rank, self._comm.size
+        node = self._comm.Split_type(MPI.COMM_TYPE_SHARED, self.rank)
+        has_joined(self.rank, self.size, node.rank, node.allgather(Process()))
+        node.Free()
         threadpool_limits(share_of_cores(), "blas")
-        os.environ["QUARKSTREAM_RANK_PID"] = str(os.getpid())
         sys.excepthook = self._uncaught
         atexit.register(self._leave)
 

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from quarkstream.errors import DeviceError
-from quarkstream.launcher import launched_ranks
+from quarkstream.launcher import is_launched, launched_ranks
 
 T = TypeVar("T")
 Messages = Sequence[tuple[int, Any]]  # a peer's rank and a contiguous array, at most one for each peer
@@ -72,11 +72,16 @@ _starting = threading.Lock()
 @cache
 def _job() -> Ranks:
     running = sys.modules.get("mpi4py.MPI")  # a script may have started MPI under a launcher that we do not know
-    if launched_ranks() == 1 and not (running and running.Is_initialized() and running.COMM_WORLD.size > 1):
+    if not is_launched() and not (running and running.Is_initialized() and running.COMM_WORLD.size > 1):
         return _ALONE
     from quarkstream.lattice.mpi import MpiRanks
 
-    return MpiRanks()
+    try:
+        return MpiRanks()
+    except DeviceError:
+        if launched_ranks() > 1:
+            raise
+        return _ALONE  # if there are other ranks after all, their numbers tell them, and they refuse
 
 
 def job() -> Ranks:

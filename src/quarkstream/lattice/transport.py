@@ -1,9 +1,6 @@
 """Moves device arrays between ranks, in steps that a program can record."""
 
-import ctypes
-import socket
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -55,66 +52,3 @@ class Transport:
                 array[...] = self.device.asarray(values)
 
         return on_host(step)
-
-
-class NcclTransport(Transport):
-    """From GPU to GPU. The host waits for nothing, so CUDA graphs hold these steps too."""
-
-    name = "NCCL"
-
-    def __init__(self, ranks: Ranks, device: Device) -> None:
-        from cupy.cuda import nccl
-
-        super().__init__(ranks, device)
-        self._nccl, self._stream = nccl, device.xp.cuda.Stream(non_blocking=True, priority=-5)
-        self._comm = nccl.NcclCommunicator(ranks.size, ranks.broadcast(nccl.get_unique_id()), ranks.rank)
-        # Destroying a communicator waits for every graph that uses it, which at exit is for ever.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._comm))
-
-    def exchange(self, outgoing: Messages, incoming: Messages) -> tuple[Step, Step]:
-        def start() -> None:
-            self._order(self._current(), self._stream)
-            self._nccl.groupStart()
-            for call, messages in ((self._comm.send, outgoing), (self._comm.recv, incoming)):
-                for peer, array in messages:
-                    call(array.data.ptr, array.nbytes, self._nccl.NCCL_UINT8, peer, self._stream.ptr)
-            self._nccl.groupEnd()
-
-        return start, lambda: self._order(self._stream, self._current())
-
-    def total(self, arrays: Sequence[Any]) -> Step:
-        def step() -> None:
-            stream, nccl = self._current(), self._nccl
-            if not stream.is_capturing():
-                self.ranks.barrier()  # NCCL would not notice that a rank has ended
-            nccl.groupStart()
-            for array in arrays:
-                kind = nccl.NCCL_FLOAT64 if array.dtype == np.float64 else nccl.NCCL_FLOAT32
-                self._comm.allReduce(array.data.ptr, array.data.ptr, array.size, kind, nccl.NCCL_SUM, stream.ptr)
-            nccl.groupEnd()
-
-        return step
-
-    def _current(self) -> Any:
-        return self.device.xp.cuda.get_current_stream()
-
-    def _order(self, first: Any, then: Any) -> None:
-        event = self.device.xp.cuda.Event(disable_timing=True)
-        event.record(first)
-        then.wait_event(event)
-
-
-def _card(device: Device) -> tuple[str, str] | None:
-    """Where the device is, if it is a GPU that NCCL can drive."""
-    if device.xp is np:
-        return None
-    from cupy.cuda import nccl
-
-    return (socket.gethostname(), device.xp.cuda.Device().pci_bus_id) if nccl.available else None
-
-
-@cache
-def transport(ranks: Ranks, device: Device) -> Transport:
-    """NCCL if every rank has a GPU of its own, else MPI."""
-    cards = ranks.gather(_card(device))
-    return (NcclTransport if all(cards) and len(set(cards)) == len(cards) else Transport)(ranks, device)

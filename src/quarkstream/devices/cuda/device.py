@@ -18,7 +18,7 @@ from quarkstream.devices.cuda.nvrtc import USE_CUDA_12, check_architecture, comp
 from quarkstream.devices.cuda.printer import FINISH_THREADS, entry_point, print_cuda
 from quarkstream.devices.cuda.shape import Shape, launch_shape
 from quarkstream.devices.device import Device, Step
-from quarkstream.devices.steps import is_on_host
+from quarkstream.devices.steps import captured_when_worthwhile
 from quarkstream.devices.traces import printed
 from quarkstream.errors import DeviceError, OutOfMemoryError
 from quarkstream.kernel.ir import F16, Type
@@ -27,7 +27,6 @@ from quarkstream.kernel.trace import Trace
 from quarkstream.launcher import share_of_cores
 
 Module = Callable[[str], Any]  # finds a kernel by name, waiting for the compiler if need be
-_GRAPH_COST = 32  # launches that take the host as long as making a small graph
 
 
 def _source_and_shape(trace: Trace, numbers: int) -> tuple[str, tuple[int, ...]]:
@@ -55,6 +54,7 @@ class CudaDevice(Device):
             raise DeviceError(f"device {self.name} was asked for, but this machine has {count} GPUs")
         self.architecture = int(cupy.cuda.Device(index).compute_capability)
         check_architecture(self.name, self.architecture)
+        self._activate()  # or the next call would open a context on card 0
         self._allocator = Allocator(index)
         # A recorded program's kernels compile side by side, while the next ones are traced.
         self._compilers = ThreadPoolExecutor(min(share_of_cores(), 12), "quarkstream-nvrtc")
@@ -192,28 +192,17 @@ class CudaDevice(Device):
         return self.launcher(module, "product", -(-jobs // plan.jobs_together), plan.threads, *arguments, alive=())
 
     def fuse(self, steps: Sequence[Step]) -> Step:
-        """Run the steps directly at first, which loads their code, and as one CUDA graph once that is worth making."""
-        directly = super().fuse(steps)
-        if len(steps) < 2 or any(map(is_on_host, steps)):
-            return directly
-        runs, direct_runs = 0, 1 + _GRAPH_COST // len(steps)
+        return captured_when_worthwhile(steps, super().fuse(steps), self._capture)
 
-        @cache
-        def graph() -> Any:
-            with self.xp.cuda.Stream(non_blocking=True) as stream:
-                stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
-                try:
-                    directly()
-                finally:
-                    captured = stream.end_capture()
-            return captured
+    def _capture(self, step: Step) -> Step:
+        with self.xp.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
+            try:
+                step()
+            finally:
+                graph = stream.end_capture()
 
-        def replay() -> None:
-            nonlocal runs
-            runs += 1
-            if runs <= direct_runs:
-                directly()
-            else:
-                graph().launch(self.xp.cuda.get_current_stream())
+        def launch(_alive: Step = step) -> None:
+            graph.launch(self.xp.cuda.get_current_stream())
 
-        return replay
+        return launch
