@@ -82,6 +82,12 @@ def changing():
         nonlocal enclosed
         enclosed = value
 
+    def reloaded():
+        return 2.0
+
+    def reload(value):
+        reloaded.__code__ = eval(f"lambda: {value}").__code__
+
     @functools.wraps(read_rho)
     def disguised():
         return RHO
@@ -91,6 +97,7 @@ def changing():
         "global": (read_rho, rho),
         "global of a callee": (lambda: sum(read_rho() for _ in range(1)), rho),
         "global of a method": (Term(1).value, rho),
+        "code": (reloaded, reload),
         "wrapper": (disguised, rho),
         "closure": (lambda: enclosed, enclose),
         "property": (lambda: action.first, lambda value: action.table["c"].__setitem__(0, value)),
@@ -209,12 +216,14 @@ def test_assigning_to_part_of_a_site_stores_it():
         a[x][0] = a[x][1]
         a[x][1][2] += a.to(qs.F64)[x][0, 0]
         a[x][2, 1:] *= 2
+        a[x].T[0, 2] = 5
 
     (array,), a = batch(1, (3, 3))
     change(a)
     array[..., 0, :] = array[..., 1, :]
     array[..., 1, 2] += array[..., 0, 0]
     array[..., 2, 1:] *= 2
+    array[..., 2, 0] = 5
     assert np.array_equal(a.to_numpy(), array)
 
 
@@ -243,7 +252,7 @@ def test_columns_may_be_exchanged_where_nothing_races(device):
     assert np.array_equal(out.to_numpy(), np.roll(array, 1, 0) + np.array([array[t % 3, t] for t in range(4)]))
 
 
-# a and b have three columns, u has one, s is Scalars, c the coordinates, and n is np.uint32(1).
+# a and b have three columns, u has one, m holds vectors, s is Scalars, c the coordinates, and n is np.uint32(1).
 REFUSED = {
     "b[x] = a[x] if a[x] else 0": "branch",
     "b[x] = a[x] if a[x] == 1 else 0": "branch",
@@ -281,15 +290,18 @@ REFUSED = {
     "b[x] = c[x][0] // 0": "zero",
     "b[x] = a[x].real & 1": "bit operations",
     "return a[x]": "returns",
+    "v = m[x]; v[0] = 1": "never stores",
+    "m[x].fill(0)": "never stores",
+    "m[x] = np.nan_to_num(m[x])": "nan_to_num",
 }
 
 
 @pytest.mark.parametrize("line", REFUSED)
 def test_refusals(line):
-    (array, a), (_, b), (_, u), namespace = batch(3), batch(3), batch(1), {"qs": qs}
-    exec(f"def kernel(x, a, b, u, s, c, n): {line}", namespace)
+    (array, a), (_, b), (_, u), (_, m), namespace = batch(3), batch(3), batch(1), batch(3, (2,)), {"qs": qs, "np": np}
+    exec(f"def kernel(x, a, b, u, m, s, c, n): {line}", namespace)
     with pytest.raises(qs.KernelError, match=REFUSED[line]):
-        qs.Kernel(namespace["kernel"])(a, b, u, qs.Scalars(a.device, 3), a.lattice.coordinates, np.uint32(1))
+        qs.Kernel(namespace["kernel"])(a, b, u, m, qs.Scalars(a.device, 3), a.lattice.coordinates, np.uint32(1))
     assert np.array_equal(a.to_numpy(), array)
 
 

@@ -171,6 +171,7 @@ class _Walk:
         self.takes_any_name |= not _BY_COMPUTED_NAME.isdisjoint(words | loaded)
         self.pending += [sys.modules.get(part) for name in imported for part in (name, _package(name))]
         self.pending += [function.__defaults__, function.__kwdefaults__]
+        self.found.watch(partial(getattr, function, "__code__"))  # IPython's autoreload replaces it
         self._namespace(vars(function), True)
         if loaded & {"globals", "eval"}:
             self._namespace(function.__globals__, True)

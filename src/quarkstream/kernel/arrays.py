@@ -6,7 +6,7 @@ from collections.abc import Callable
 from copy import copy
 from functools import lru_cache
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -99,11 +99,22 @@ def _is_below(index: Real, stop: int) -> bool:
     return index.type is BOOL
 
 
+class Effects(NamedTuple):
+    """What a kernel has done to all its arrays."""
+
+    outputs: dict[Any, Node]  # its stores and sums
+    copies: list[tuple[Tensor, Tensor]]  # those handed out since the latest of them, each with its original
+
+    def has_lost_change(self) -> bool:
+        return any(now is not then for copy, original in self.copies for now, then in zip(copy.flat, original.flat))
+
+
 class TracedArray:
     """An array inside a kernel: `a[x]`, `a[x, column]`, `a[index]`, `a[x] = value` and `a.accumulate(value)`."""
 
-    def __init__(self, graph: Graph, slot: int, storage: Storage, outputs: dict[Any, Node]) -> None:
-        self._graph, self._slot, self._storage, self._outputs = graph, slot, storage, outputs
+    def __init__(self, graph: Graph, slot: int, storage: Storage, effects: Effects) -> None:
+        self._graph, self._slot, self._storage = graph, slot, storage
+        self._outputs, self._copies = effects
         self._read: dict[Place, dict[Type, Tensor]] = {}
         self._columns: dict[Any, Node] = {}
         self.element, self.columns, self.type = storage.element, storage.columns, storage.type
@@ -162,6 +173,7 @@ class TracedArray:
             entries = list(map(Complex, parts[::2], parts[1::2])) if self.element.is_complex else parts
             read[self._read_as] = np.array(entries, object).reshape(self.element.shape).view(Tensor)
         value, caller = read[self._read_as].copy(), sys._getframe(1)
+        self._copies.append((value, read[self._read_as]))
         if any(caller.f_lasti in span for span in _assigned_in_part(caller.f_code)):
             value.on_change = lambda: self.__setitem__(key, value)
         return value if self.element.shape else value[()]
@@ -187,6 +199,7 @@ class TracedArray:
         if self._storage.limit:
             raise KernelError("a kernel cannot change the coordinates")
         self._read.pop(place, None)
+        self._copies.clear()
         for component, node in enumerate(self._parts(value, lambda _: self.type)):
             attr = (self._slot, component)
             if node.op == "load" and node.attr == attr and node.args == place:
@@ -198,6 +211,7 @@ class TracedArray:
         """Make this array of scalars the sum of `value` over all sites, for each column."""
         if self._storage.per_site or self.type is not F64:
             raise KernelError("sums go into double-precision Scalars")
+        self._copies.clear()
         for component, node in enumerate(self._parts(value, lambda kind: F32 if kind in (F16, F32) else F64)):
             attr = (self._slot, component)
             if earlier := self._outputs.get(attr):

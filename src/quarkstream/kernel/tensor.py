@@ -5,6 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from quarkstream.errors import KernelError
+
+# These go by the dtype, and so would take the entries for finite real numbers.
+_MISLED_BY_OBJECTS = {np.iscomplexobj, np.isrealobj, np.nan_to_num, np.real_if_close, np.correlate, np.cov, np.angle}
+
 
 def as_tensor(array: Any, context: Any = None, return_scalar: bool = False) -> Any:
     """What NumPy has made from symbolic numbers: a Tensor if it is an array of them."""
@@ -16,17 +21,16 @@ def as_tensor(array: Any, context: Any = None, return_scalar: bool = False) -> A
 class Tensor(np.ndarray[Any, Any]):
     """An object array with a right `real` and `imag`. NumPy's own are the array itself and zero."""
 
-    on_change: Callable[[], None] | None = None
+    on_change: Callable[[], None] | None  # called after an assignment to it, or to a view of it
     __array_wrap__ = staticmethod(as_tensor)  # type: ignore[assignment]
 
-    def __array_function__(self, *call: Any) -> Any:  # type: ignore[override]
-        return as_tensor(super().__array_function__(*call))
+    def __array_finalize__(self, source: Any) -> None:
+        self.on_change = getattr(source, "on_change", None)
 
-    def __getitem__(self, key: Any) -> Any:
-        part = super().__getitem__(key)
-        if self.on_change and isinstance(part, Tensor):
-            part.on_change = self.on_change
-        return part
+    def __array_function__(self, function: Any, *call: Any) -> Any:  # type: ignore[override]
+        if function in _MISLED_BY_OBJECTS:
+            raise KernelError(f"np.{function.__name__} does not work on a kernel's numbers")
+        return as_tensor(super().__array_function__(function, *call))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         super().__setitem__(key, value)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quarkstream.errors import KernelError
-from quarkstream.kernel.arrays import Site, TracedArray
+from quarkstream.kernel.arrays import Effects, Site, TracedArray
 from quarkstream.kernel.hazards import inspect
 from quarkstream.kernel.ir import U32, Graph, Node, Type
 from quarkstream.kernel.numbers import Complex, Real
@@ -70,10 +70,8 @@ def trace(signature: Signature, is_users: bool = False) -> Trace:
     functions = [signature.function, *(argument for argument in signature.arguments if callable(argument))]
     name = "+".join(getattr(function, "__name__", "kernel").strip("_") for function in functions)
     graph = Graph(signature.precision, signature.columns, signature.registers)
-    outputs, returned = _run(signature, graph)
-    if returned is not None and not outputs:
-        raise KernelError(f"{name} returns its result: store it, as in out[x] = value")
-    if is_users and (_run(signature, graph)[0] != outputs or not all(map(graph.__contains__, reachable(outputs)))):
+    outputs = _run(name, signature, graph)
+    if is_users and (_run(name, signature, graph) != outputs or not all(map(graph.__contains__, reachable(outputs)))):
         raise KernelError(
             f"{name} does something else each time it runs: pass random numbers, counters and the like as arguments"
         )
@@ -82,10 +80,10 @@ def trace(signature: Signature, is_users: bool = False) -> Trace:
     return inspect(Trace(name, schedule(outputs), signature.storages, columns))
 
 
-def _run(signature: Signature, graph: Graph) -> tuple[list[Node], Any]:
-    """The stores and sums, and what the function returned."""
-    outputs: dict[Any, Node] = {}
-    arrays = [TracedArray(graph, slot, storage, outputs) for slot, storage in enumerate(signature.storages)]
+def _run(name: str, signature: Signature, graph: Graph) -> list[Node]:
+    """The kernel's stores and sums."""
+    effects = Effects({}, [])
+    arrays = [TracedArray(graph, slot, storage, effects) for slot, storage in enumerate(signature.storages)]
 
     def number(position: int, kind: Type) -> Real:
         return Real(graph, graph.node("number", kind, (), position))
@@ -109,4 +107,8 @@ def _run(signature: Signature, graph: Graph) -> tuple[list[Node], Any]:
         returned = signature.function(Site(graph), *map(symbolic, signature.arguments))
     finally:
         _is_tracing.reset(token)
-    return list(outputs.values()), returned
+    if effects.has_lost_change():
+        raise KernelError(f"{name} changes a copy of a field's site, and never stores it: add a[x] = copy")
+    if returned is not None and not effects.outputs:
+        raise KernelError(f"{name} returns its result: store it, as in out[x] = value")
+    return list(effects.outputs.values())
