@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from numbers import Integral, Real
+from numbers import Complex, Integral, Real
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -45,6 +45,14 @@ def real_number(name: str, value: Any, least: float = 0, most: float = 1e6) -> f
 def _scalar(value: Any) -> Any:
     """The number in a NumPy, CuPy or torch array without axes."""
     return value.item() if getattr(value, "shape", None) == () else value
+
+
+def check_phases(boundary: Any) -> list[complex]:
+    """The quarks' phases at the boundaries in x, y, z and t."""
+    phases = list(boundary) if isinstance(boundary, Iterable) else []
+    if len(phases) != 4 or not all(isinstance(phase, Complex) and abs(complex(phase)) < 1 + 1e-6 for phase in phases):
+        raise InputError(f"boundary must be four phases for x, y, z and t, not {boundary!r:.60}")
+    return phases
 
 
 def check_tol(tol: Any, name: str = "tol") -> float:

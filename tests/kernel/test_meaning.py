@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import oracle
 import pytest
+from cuda_on_host import CudaOnHost
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import error
@@ -166,12 +167,14 @@ def on_coordinates(formulas, device="cpu"):
     return out.to_numpy()[:, 0, 0], expected
 
 
+@pytest.mark.parametrize("device", ["cpu", "sunway", CudaOnHost, pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_coordinates_and_comparisons_are_pythons_integers(device):
     def formulas(x, t, n, where):
         return [
             *(1 - 2 * (x & 1), (-1) ** (x - t), -x, abs(x - 3), (x - 3) // 2, (x - 3) % 5, x % -4, (x - 3) >> 1, ~x),
             *(x - 3 < 0, x > -1, n > -1, x < 2.5, x == -1, x - t != -1, x - n, (t - n) % 6, (n - x) // 2, (x - 2) * n),
             *(x * 2654435761 % 1001, (x * 10**12 + t) // 7, x * 10**12 & 255, 1 << x % 8, (x - 3) ** 3, (x + 1) ** -1),
+            x <= t,
             *(x / 2, 49 * x / 49 // 1, 0.5 - x, 0.5 * t - n, x * 2.0 - 7, np.sqrt(x), np.exp(-x), 7 // (x + 1)),
             *((x > 1) + (t > 1), (x > 1) * 2, 1 - 2 * (x > t), -(x > 1), (x > 1) * 0.5, (x > 1) & 2, (x > 1) - (t > 1)),
             *(where(x & 1, -x, t), where(x > 1, x, -0.5), where(x > 1, n, -1), where(0.5 * x, 1, 2), (x - 3) ^ t),
@@ -179,7 +182,7 @@ def test_coordinates_and_comparisons_are_pythons_integers(device):
             *(x + 1j * t == 1 + 2j, 1.0 * x != 1j, x == t + 0j, abs(x - 2j), ((x - 1j) ** 2).real, (1.0 * x) ** 0.5),
         ]
 
-    np.testing.assert_allclose(*on_coordinates(formulas, device), rtol=1e-15)
+    np.testing.assert_allclose(*on_coordinates(formulas, device if isinstance(device, str) else device()), rtol=1e-15)
 
 
 def combined(parts):

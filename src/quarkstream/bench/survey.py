@@ -23,6 +23,7 @@ _ITERATIONS = ("solves", "multigrid-solves", "multishift", "low-modes")
 SURVEY = (
     *("start", "heatbath", "loops", "flow", "stout", "ape", "hyp", "gauge-fixing", "gauge-force"),
     *("fields", "arrays", "files", "propagator-files", "operators", "sources", "smearing", "hadrons", "three-point"),
+    "algebra",
     *_ITERATIONS,
     *("file-commands", "gauge-commands", "spectrum", "job", "demo"),
 )

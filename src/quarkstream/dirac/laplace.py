@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import product
-from numbers import Complex
 from typing import Any, TypeVar
 
-import numpy as np
-
+from quarkstream.arguments import check_phases
 from quarkstream.devices import Buffer, Kernel
 from quarkstream.errors import InputError
 from quarkstream.gauge.paths import link
@@ -21,12 +19,7 @@ NO_PHASES = (1, 1, 1, 1)
 
 def spatial_phases(lattice: Lattice, boundary: Sequence[complex]) -> Phases:
     """From the four phases of a Dirac operator's `boundary`. That of time plays no part."""
-    values = np.asarray(boundary, object)
-    if values.shape != (4,) or not all(
-        isinstance(phase, Complex) and abs(complex(phase)) < 1 + 1e-6 for phase in values
-    ):
-        raise InputError(f"boundary must be four phases for x, y, z and t, not {boundary!r:.60}")
-    return Boundary(lattice).phases((*values[:3], 1))
+    return Boundary(lattice).phases((*check_phases(boundary)[:3], 1))
 
 
 def spatial_neighbours(x: Site, U: Any, psi: Any, phases: Phases | None = None) -> Any:

@@ -103,7 +103,8 @@ class Trace:
     def bytes(self) -> int:
         """The least memory traffic per site: each number that is read or written counts once."""
         moved = {
-            (node.op, node.attr): node.type.bytes * self.times(node)
+            (node.op, node.attr, node.args[1].attr if node.args[1].op == "const" else 0): node.type.bytes
+            * self.times(node)
             for node in self.nodes
             if node.op in ("load", "store") and self.storages[node.attr[0]].per_site
         }

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from quarkstream.arguments import real_number, require_type, whole_number
+from quarkstream.arguments import check_phases, real_number, require_type, whole_number
 from quarkstream.devices import Kernel
 from quarkstream.errors import InputError
 from quarkstream.kernel.algebra import dagger
@@ -80,19 +80,12 @@ def covariant_shift(
     edges, is_quark, sign = U.boundary, field.element != COLOUR_MATRIX, 1 if distance > 0 else -1
     if boundary is None:
         boundary = (1, 1, 1, -1 if is_quark else 1)
-    phases = edges.phases(_four_phases(boundary))
+    phases = edges.phases(check_phases(boundary))
     mask = edges.hops(mu, sign) if is_quark else SliceWeights()
     for _ in range(abs(distance)):
         field, before = _room_for_shifted(field, sign), field
         _transport(field, U, before, mu, sign, phases, mask, precision=arithmetic(before))
     return field if distance else field.copy()
-
-
-def _four_phases(boundary: Any) -> list[complex]:
-    phases = np.asarray(boundary if np.shape(np.asarray(boundary, object)) == (4,) else None)
-    if phases.dtype.kind not in "iufc" or not np.isfinite(phases).all():
-        raise InputError(f"boundary must be four phases for x, y, z and t, not {boundary!r:.60}")
-    return phases.tolist()  # type: ignore[no-any-return]
 
 
 @Kernel
