@@ -4,35 +4,31 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
+from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from quarkstream.devices import Buffer, Kernel, Scalars, Sites
-from quarkstream.kernel.halo import UNIT, Stencil, table_storage
+from quarkstream.kernel.halo import HERE, UNIT, Stencil, over_list, table_storage
 from quarkstream.kernel.ir import NO_SITE, U32
 from quarkstream.kernel.trace import Displacement, Trace
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice.nccl import best_transport
+from quarkstream.lattice.regions import Listed, Region, regions
 from quarkstream.lattice.transport import Transport
 
 if TYPE_CHECKING:
     from quarkstream.lattice.geometry import Lattice, LatticeSites
 
-Rows = tuple[tuple[Displacement, int], ...]  # for each parcel, its displacement and the units of a site's row
-_LEAST_INTERIOR = 0.2  # a smaller share of the sites is not worth a launch, and a compilation, of its own
 
+class Row(NamedTuple):
+    """What a site receives for one parcel."""
 
-class Stretch(Sites):
-    """Consecutive sites of a lattice."""
-
-    def __init__(self, whole: LatticeSites, start: int, stop: int) -> None:
-        super().__init__(whole.device, stop - start, start)
-        self.whole, self.lanes, self.tile = whole, whole.lanes, whole.tile
-
-    def neighbours(self, displacement: Displacement) -> Any:
-        return self.whole.neighbours(displacement)
+    displacement: Displacement
+    units: int
+    kind: int  # parcels of one kind share a sender's row, which travels once to each peer
 
 
 class Traffic(NamedTuple):
@@ -57,12 +53,14 @@ class _Variants:
     def __init__(self, trace: Trace, cut: tuple[int, ...], tile: int, one_parity: bool) -> None:
         stencil = Stencil(trace, lambda displacement: any(displacement[mu] for mu in cut))
         self.channels = list(stencil.channels.values())
-        self.rows: Rows = tuple((parcel.displacement, parcel.units) for parcel in stencil.parcels)
-        self.is_deep = any(abs(displacement[mu]) > 1 for displacement, _ in self.rows for mu in cut)
-        self.boundary = stencil.boundary(tile)
+        self.depth = max(abs(parcel.displacement[mu]) for parcel in stencil.parcels for mu in cut)
+        self.boundary = cache(partial(stencil.boundary, tile))
+        self.listed = cache(partial(over_list, trace))
+        kinds = [(_group(parcel.displacement, one_parity), parcel.recipe) for parcel in stencil.parcels]
+        self.rows = tuple(Row(p.displacement, p.units, kinds.index(kind)) for p, kind in zip(stencil.parcels, kinds))
         groups = defaultdict(list)
-        for index, (displacement, _) in enumerate(self.rows):
-            groups[_group(displacement, one_parity)].append(index)
+        for index, (group, _) in enumerate(kinds):
+            groups[group].append(index)
         self.packs = {group: stencil.pack(chosen, tile) for group, chosen in groups.items()}
 
 
@@ -97,6 +95,7 @@ class Halos:
     def __init__(self, lattice: Lattice) -> None:
         self.lattice, self.device = lattice, lattice.device
         self._traffic: dict[Any, list[Traffic]] = {}
+        self._regions: dict[tuple[int | None, float], list[Region]] = {}
 
     @property
     def transport(self) -> Transport:
@@ -108,8 +107,11 @@ class Halos:
         variants = _variants(trace, lattice.split.cut, sites.tile, parity is not None)
         # Sums of the first launch would overwrite what a second one still has to read.
         rereads = any(access.slot in summed for access in trace.loads)
-        boundary, *interiors = self._stretches(sites, variants.is_deep or rereads)
-        key = (variants.rows, parity, boundary.start, boundary.count)
+        depth = inf if rereads else variants.depth
+        if (parity, depth) not in self._regions:
+            self._regions[parity, depth] = regions(sites, depth)
+        boundary, *interiors = self._regions[parity, depth]
+        is_listed, key = isinstance(boundary, Listed), (variants.rows, parity, depth)
         if key not in self._traffic:
             self._traffic[key] = [self._lay_out(variants.rows, parity, to) for to in (None, boundary)]
         outgoing, incoming = self._traffic[key]
@@ -130,44 +132,59 @@ class Halos:
         parts = []
         for interior in interiors:
             parts.append({slot: Scalars(self.device, trace.columns, buffers[slot].element) for slot in summed})
-            interior.launch(trace, [parts[-1].get(slot, buffer) for slot, buffer in enumerate(buffers)], numbers)
+            own = [parts[-1].get(slot, buffer) for slot, buffer in enumerate(buffers)]
+            interior.launch(variants.listed() if is_listed else trace, own, numbers)
         self.device.submit(finish)
-        boundary.launch(variants.boundary, [*buffers, *halo(incoming.tables[0], received)], numbers)
+        boundary.launch(variants.boundary(is_listed), [*buffers, *halo(incoming.tables[0], received)], numbers)
         for part in filter(None, parts):
             _add([buffers[slot] for slot in part], list(part.values()))
-
-    def _stretches(self, sites: LatticeSites, undivided: bool) -> list[Stretch]:
-        """The sites that may have remote neighbours, then the others. Storage has the boundary in its middle."""
-        first, last = sites.start, sites.start + sites.count
-        low, high = self.lattice.boundary_span
-        if undivided or high - low > (1 - _LEAST_INTERIOR) * self.lattice.local_volume:
-            low, high = first, last
-        spans = ((max(low, first), min(high, last)), (first, low), (high, last))
-        return [Stretch(sites, start, stop) for start, stop in spans if start < stop]
 
     @cached_property
     def _storage_index(self) -> np.ndarray:
         return self.device.to_host(self.lattice.storage_index)
 
-    def _lay_out(self, rows: Rows, parity: int | None, receivers: Stretch | None) -> Traffic:
+    @cached_property
+    def _natural_index(self) -> np.ndarray:
+        return self.device.to_host(self.lattice.natural_index.data)
+
+    def _global_index(self, sites: np.ndarray, displacement: Displacement) -> np.ndarray:
+        """Of the sites at `displacement` from these. Sender and receiver both order the rows by it."""
+        lattice = self.lattice
+        local = np.unravel_index(self._natural_index[sites], lattice.local_shape)
+        shifts = np.add(lattice.origin, displacement)[::-1]
+        return np.asarray(np.ravel_multi_index(tuple(map(np.add, local, shifts)), lattice.shape, mode="wrap"))
+
+    def _lay_out(self, rows: Sequence[Row], parity: int | None, receivers: Region | None) -> Traffic:
         """What `receivers` of `parity` get, or without them what this rank sends. Each peer has one message."""
-        lattice, (displacements, units), sending = self.lattice, zip(*rows), receivers is None
+        lattice, displacements, sending = self.lattice, [row.displacement for row in rows], receivers is None
         by_peer = lattice.split.faces(lattice.ranks.rank, self._storage_index, displacements, parity, sending)
         peers, place, groups = {}, 0, defaultdict(list)
         for peer, faces in by_peer.items():
             first = place
-            for parcel, sites in faces:
-                group = _group(displacements[parcel], sending and parity is not None)
-                groups[group].append((parcel, sites, place + units[parcel] * np.arange(len(sites))))
-                place += units[parcel] * len(sites)
+            for kind in sorted({rows[parcel].kind for parcel, _ in faces}):
+                alike = [face for face in faces if rows[face.displacement].kind == kind]
+                sources = [self._global_index(sites, HERE if sending else displacements[i]) for i, sites in alike]
+                distinct = np.unique(np.concatenate(sources))
+                unpacked = np.ones(len(distinct), bool)
+                for (parcel, sites), source in zip(alike, sources):
+                    numbers = np.searchsorted(distinct, source)
+                    if sending:
+                        sites, numbers = sites[unpacked[numbers]], numbers[unpacked[numbers]]
+                        unpacked[numbers] = False
+                    group = _group(displacements[parcel], sending and parity is not None)
+                    groups[group].append((parcel, sites, place + rows[kind].units * numbers))
+                place += rows[kind].units * len(distinct)
             peers[peer] = slice(first * UNIT, place * UNIT)
         tables = {group: self._table(len(rows), entries, receivers) for group, entries in groups.items()}
         return Traffic(tables, peers, place * UNIT)
 
-    def _table(self, parcels: int, entries: list[tuple[int, np.ndarray, np.ndarray]], over: Sites | None) -> Buffer:
+    def _table(self, parcels: int, entries: list[tuple[int, np.ndarray, np.ndarray]], region: Region | None) -> Buffer:
         """`entries` as a table for the sites of `over`; or for a list of their own sites, with which it ends."""
         tile = self.lattice.sites.tile
-        if over is None:
+        if region is not None:
+            over: Sites = region
+            entries = [(parcel, region.places(sites), places) for parcel, sites, places in entries]
+        else:
             listed = np.unique(np.concatenate([sites for _, sites, _ in entries]))
             entries = [*entries, (parcels, listed, listed)]
             entries = [(parcel, np.searchsorted(listed, sites), places) for parcel, sites, places in entries]
@@ -175,6 +192,6 @@ class Halos:
             over.lanes = self.lattice.sites.lanes
         table = np.full((over.count // tile, parcels, tile), NO_SITE, U32.dtype)
         for parcel, sites, places in entries:
-            table[(sites - over.start) // tile, parcel, sites % tile] = places
+            table[sites // tile, parcel, sites % tile] = places
         storage = table_storage(parcels, tile)
         return Buffer.wrap(over, storage.element, self.device.asarray(table), 1, storage.layout)

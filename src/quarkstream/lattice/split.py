@@ -76,10 +76,10 @@ class Split(NamedTuple):
         extents = (np.moveaxis(boxes[..., mu], mu, 0).reshape(parts, -1)[:, 0] for mu, parts in enumerate(self.grid))
         return self._replace(extents=tuple(tuple(lengths.tolist()) for lengths in extents))
 
-    def interior(self, local_dims: Sequence[int]) -> np.ndarray:
-        """[t, z, y, x]: whether all of a site's nearest neighbours are local."""
+    def interior(self, local_dims: Sequence[int], depth: int = 1) -> np.ndarray:
+        """[t, z, y, x]: whether everything within `depth` of a site is local."""
         inside = np.zeros(tuple(local_dims)[::-1], bool)
-        inside[tuple(slice(1, -1) if mu in self.cut else slice(None) for mu in (3, 2, 1, 0))] = True
+        inside[tuple(slice(depth, -depth) if mu in self.cut else slice(None) for mu in (3, 2, 1, 0))] = True
         return inside
 
     def _segments(self, mu: int, place: int, distance: int, sending: bool) -> list[tuple[int, np.ndarray]]:

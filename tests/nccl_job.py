@@ -1,0 +1,60 @@
+"""The two programs of parallel/test_nccl.py: `prepare FOLDER NAME`, and under mpiexec `compare FOLDER NAME...`."""
+
+import faulthandler
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from features import DIMS, compute
+from oracle import error
+from threaded import on_ranks
+
+import quarkstream as qs
+
+DEVICE = os.environ.get("QUARKSTREAM_TEST_DEVICE", "cuda")
+STALL_SECONDS = 15  # after this long without a roll call, a rank prints its stack and ends
+
+
+def scratch(folder, *labels):
+    path = folder / "-".join(map(str, labels))
+    path.mkdir(exist_ok=True)
+    return path
+
+
+def prepare(folder, name):
+    """One rank's result. Ranks that are threads then compile the split kernels, for which no job has to wait."""
+    np.save(folder / f"{name}.npy", compute(name, scratch(folder, name), DEVICE))
+    on_ranks(3, lambda: compute(name, scratch(folder, name, "threads"), DEVICE))
+
+
+def watch(ranks):
+    """Every roll call that is answered shows that the job is alive."""
+    barrier = ranks.barrier
+
+    def watched():
+        barrier()
+        faulthandler.dump_traceback_later(STALL_SECONDS, exit=True)
+
+    ranks.barrier = watched
+
+
+def compare(folder, *names):
+    ranks = qs.world()
+    os.environ["NCCL_HOSTID"] = f"host-of-rank-{ranks.rank}"
+    faulthandler.dump_traceback_later(4 * STALL_SECONDS, exit=True)
+    transport = qs.Lattice(DIMS, DEVICE).halos.transport.name
+    watch(ranks)
+    for name in names:
+        ranks.barrier()
+        started = time.monotonic()
+        results = ranks.gather(compute(name, scratch(folder, name, ranks.size), DEVICE))
+        if ranks.is_root:
+            difference = np.max([error(result, np.load(folder / f"{name}.npy")) for result in results])
+            report = f"{transport} {difference:.1e} {time.monotonic() - started:.1f}s\n"
+            (folder / f"{name}.{ranks.size}.result").write_text(report)
+
+
+if __name__ == "__main__":
+    {"prepare": prepare, "compare": compare}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
