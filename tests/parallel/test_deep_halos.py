@@ -129,3 +129,16 @@ def test_other_columns_arrive_and_travel_once(device, manner, rows):
         assert error(np.moveaxis(out.to_numpy(whole=True), 0, -1), expected) < 1e-15
 
     on_ranks((1, 1, 1, 3), work)
+
+
+def test_other_columns_of_16_bit_pairs():
+    device, dims = standin.GpuStandIn(), (4, 4, 4, 8)
+    psi = random(dims, 3, 4)
+
+    def work():
+        source = field_of(psi, qs.Lattice(dims, device), VECTOR).copy(qs.F16)
+        out = source.like()
+        mix_columns(out, source, source.lattice.coordinates, "cyclic")
+        return out.to_numpy(whole=True)
+
+    assert np.array_equal(on_ranks(3, work)[0], work())

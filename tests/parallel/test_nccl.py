@@ -37,14 +37,15 @@ def folder(request, tmp_path_factory):
                 pytest.fail(f"{ranks} ranks did not end cleanly:\n{job.stdout}{job.stderr}")
 
     with ThreadPoolExecutor(max(share_of_cores(), 3)) as pool:
-        list(pool.map(prepare, reversed(dict.fromkeys(test["name"] for test in chosen))))  # solvers take longest
+        names = [name for name in reversed(FEATURES) if any(test["name"] == name for test in chosen)]
+        list(pool.map(prepare, names))  # the solvers, which take longest, start first
         jobs = {ranks: [test["name"] for test in chosen if test["ranks"] == ranks] for ranks in (2, 3, 4)}
         list(pool.map(compare, jobs, jobs.values()))
     return folder
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
-@pytest.mark.parametrize("name", FEATURES)
+@pytest.mark.parametrize("name", sorted(FEATURES, key=lambda name: name != "multishift"))
 def test_ranks_over_nccl_agree_with_one(folder, name, ranks):
     report = (folder / f"{name}.{ranks}.result").read_text()
     assert report.startswith("NCCL"), report + (folder / f"{name}.log").read_text()
