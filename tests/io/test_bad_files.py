@@ -70,6 +70,7 @@ def test_wrong_observables(path, good):
     assert "read as ddalphaamg" in load(path, content[:16] + struct.pack("<d", 1.5) + content[24:])
 
 
+@pytest.mark.filterwarnings("default::UserWarning")
 def test_a_wrong_note_counts_only_without_a_checksum(path, good, capsys):
     note = lime.text_record("xlf-info", "plaquette = 0.6\n")
     assert "plaquette is" in load(path, note + bare(LINKS), dims=DIMS)

@@ -69,10 +69,12 @@ def progress_bars() -> Iterator[None]:
     from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield
+        return
     tasks: dict[str, TaskID] = {}
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
-    with bars:
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bars:
 
         def show(task: str, fraction: float) -> None:
             if task not in tasks:

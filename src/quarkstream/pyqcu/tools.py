@@ -51,7 +51,8 @@ def poooxyzt2oooxyzt(input_array: torch.Tensor, verbose: bool = False) -> torch.
 
 def vdot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """The sum of conj(a) b over all ranks."""
-    return torch.as_tensor(world().sum(_host(torch.vdot(a.flatten(), b.flatten())[None])), device=a.device)[0]
+    own = (a.flatten().conj() * b.flatten()).sum()  # torch.vdot gives 0 with some builds of BLAS
+    return torch.as_tensor(world().sum(_host(own[None])), device=a.device)[0]
 
 
 def norm(a: torch.Tensor) -> float:
