@@ -24,6 +24,10 @@ _rank = _Rank()
 class GraphingCpu(CpuDevice):
     """It captures programs when a GPU would."""
 
+    def __init__(self):
+        super().__init__()
+        self.lanes = self.tile = 4  # so that, as on a GPU, a box of four slices has an interior to launch
+
     def fuse(self, steps):
         def capture(step):
             _rank.graphs += (is_shared := any(hasattr(step, "is_collective") for step in steps))

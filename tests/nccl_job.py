@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -14,7 +15,8 @@ from threaded import on_ranks
 import quarkstream as qs
 
 DEVICE = os.environ.get("QUARKSTREAM_TEST_DEVICE", "cuda")
-STALL_SECONDS = 15  # after this long without a roll call, a rank prints its stack and ends
+STALL_SECONDS = 15  # after this long without a sign of life, a rank prints its stack and ends
+PREPARING_SECONDS = 35  # what is not compiled by then is left to the jobs
 
 
 def scratch(folder, *labels):
@@ -25,19 +27,21 @@ def scratch(folder, *labels):
 
 def prepare(folder, name):
     """One rank's result. Ranks that are threads then compile the split kernels, for which no job has to wait."""
+    deadline = time.monotonic() + PREPARING_SECONDS
     np.save(folder / f"{name}.npy", compute(name, scratch(folder, name), DEVICE))
+    signal.alarm(max(int(deadline - time.monotonic()), 1))
     on_ranks(3, lambda: compute(name, scratch(folder, name, "threads"), DEVICE))
 
 
-def watch(ranks):
-    """Every roll call that is answered shows that the job is alive."""
-    barrier = ranks.barrier
+def watched(wait):
+    """Whenever a wait for the other ranks or for the card ends, the job is alive."""
 
-    def watched():
-        barrier()
+    def call(*arguments):
+        result = wait(*arguments)
         faulthandler.dump_traceback_later(STALL_SECONDS, exit=True)
+        return result
 
-    ranks.barrier = watched
+    return call
 
 
 def compare(folder, *names):
@@ -45,7 +49,8 @@ def compare(folder, *names):
     os.environ["NCCL_HOSTID"] = f"host-of-rank-{ranks.rank}"
     faulthandler.dump_traceback_later(4 * STALL_SECONDS, exit=True)
     transport = qs.Lattice(DIMS, DEVICE).halos.transport.name
-    watch(ranks)
+    device = qs.get_device(DEVICE)
+    ranks.barrier, device.to_host = watched(ranks.barrier), watched(device.to_host)
     for name in names:
         ranks.barrier()
         started = time.monotonic()
