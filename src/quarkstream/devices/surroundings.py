@@ -25,6 +25,7 @@ _BY_COMPUTED_NAME = {"getattr", "vars", "globals", "eval", "__dict__", "attrgett
 # How methods, properties, partial functions and decorators hold what they call.
 _WRAPPED = ("__func__", "__self__", "fget", "func", "args", "keywords", "__wrapped__")
 _MAKING = ("__new__", "__init__", "__post_init__")
+_READING_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 
 
 def _package(module: Any) -> str:
@@ -41,7 +42,7 @@ def _names(code: CodeType) -> tuple[set[str], set[str], set[str]]:
     instructions = list(dis.get_instructions(code))
     loaded = {one.argval for one in instructions if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     imported = {one.argval for one in instructions if one.opname == "IMPORT_NAME"}
-    words = {one.argval for one in instructions if one.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")}
+    words = {one.argval for one in instructions if one.opname in _READING_ATTRIBUTES}
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             for ours, theirs in zip((words, loaded, imported), _names(constant)):
