@@ -15,9 +15,11 @@ import pytest
 from quarkstream.devices import Device
 from quarkstream.devices.cache import cached
 
-pytest.importorskip("cupy")
-from quarkstream.devices.cuda.device import CudaDevice
-from quarkstream.devices.cuda.nvrtc import compile_cubin
+try:
+    from quarkstream.devices.cuda.device import CudaDevice
+    from quarkstream.devices.cuda.nvrtc import compile_cubin
+except ImportError:  # without CuPy, only the tests that make this device are skipped
+    CudaDevice = object
 
 HEADER = Path(__file__).with_suffix(".h").read_text()
 STACK_BYTES = 2**18
@@ -64,6 +66,7 @@ class CudaOnHost(CudaDevice):
     managing_memory, room_for, describe = Device.managing_memory, Device.room_for, Device.describe
 
     def __init__(self):
+        pytest.importorskip("cupy")
         assert shutil.which("g++"), "these tests need g++ 12 or later"
         self._compiled, self.module = cache(self._compile), cache(self._module)
 
