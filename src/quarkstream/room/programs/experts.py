@@ -36,7 +36,7 @@ class _Chip:
         self.tokens = [memory.array(token[None], name="token") for memory, token in zip(memories, tokens)]
         self.answers = [memory.alloc((chosen, width), dtype, "answers") for memory in memories]
         self.results = [memory.alloc((1, width), dtype, "result") for memory in memories]
-        self.answered = Tally(node.semaphore("answered"))
+        self.arrived, self.answered = Tally(node.semaphore("arrived")), Tally(node.semaphore("answered"))
 
     def lane(self, number: int) -> Crew:
         return self.lanes[number % len(self.lanes)]
@@ -88,30 +88,29 @@ def run_experts(
         steps = (int(number) * count // experts - sender) % count
         routes[steps, sender, token % len(chips[0].lanes)].append((int(number), token, choice))
 
-    arrivals, visits = [], []
+    visits = []
     for (steps, sender, lane), routed in sorted(routes.items()):
         home, away = chips[sender], chips[(sender + steps) % count]
-        arrived = Tally(away.node.semaphore(f"tokens from chip {sender}"))
         rows: list[Region] = [home.tokens[token] for _, token, _ in routed]
         if steps:
             inbox = away.lane(lane).memory.alloc((len(routed), width), tokens.dtype, "inbox")
-            home.lane(lane).messenger.write(inbox, rows, arrived=arrived.signal())
+            home.lane(lane).messenger.write(inbox, rows, arrived=away.arrived.signal())
             rows = [inbox[row : row + 1] for row in range(len(routed))]
-        arrivals.append(arrived.all_so_far())
         visits.append((home, away, away.lane(lane), routed, rows))
-    for arrival, (home, away, crew, routed, rows) in zip(arrivals, visits):
+    arrivals = [chip.arrived.all_so_far() for chip in chips]
+    for home, away, crew, routed, rows in visits:
         answers = [home.answers[token][choice : choice + 1] for _, token, choice in routed]
         worked = home.answered if away is home else Tally(away.node.semaphore("worked"))
         for (number, _, _), row, answer in zip(routed, rows, answers):
-            crew.apply(answer if away is home else row, partial(expert, number), [row], arrival, worked)
+            crew.apply(answer if away is home else row, partial(expert, number), [row], arrivals[away.node.id], worked)
         if away is not home:
             crew.messenger.write(answers, rows, worked.all_so_far(), arrived=home.answered.signal())
     for chip, own_gates in zip(chips, gates):
         combined = Tally(chip.node.semaphore("combined"))
-        for token, (result, answers) in enumerate(zip(chip.results, chip.answers)):
-            terms = [answers[row : row + 1] for row in range(len(answers))]
+        for token, (total, given) in enumerate(zip(chip.results, chip.answers)):
+            terms = [given[row : row + 1] for row in range(len(given))]
             weigh = partial(_weighted, own_gates[token])
-            chip.lane(token).apply(result, weigh, terms, chip.answered.all_so_far(), combined)
+            chip.lane(token).apply(total, weigh, terms, chip.answered.all_so_far(), combined)
 
     run, launch = program.run(), program.network.transport.launch_seconds * (count > 1)
     result = np.array([[region.read()[0] for region in chip.results] for chip in chips])
