@@ -1,6 +1,7 @@
 """Cuts a launch into blocks. A group of cores works on one block at a time, and each core on a tile of it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -33,8 +34,9 @@ class Block(NamedTuple):
 class Domain:
     """The sites of a launch, on `groups` groups of `cores` cores. Each group is home to a share of each parity."""
 
-    def __init__(self, sites: Sites, groups: int, cores: int) -> None:
-        self.sites, self.groups, self.cores = sites, groups, cores
+    def __init__(self, sites: Sites, groups: int, cores: int, addresses: Sequence[np.ndarray] = ()) -> None:
+        """`addresses` are those of the kernel's gathers."""
+        self.sites, self.groups, self.cores, self.addresses = sites, groups, cores, addresses
         self._lattice: Any = getattr(sites, "lattice", None)
         self._period = self._lattice.local_volume // 2 if self._lattice else sites.count
 

@@ -68,6 +68,7 @@ class TiledLaunch:
         schedule, trace = self._schedule, self._schedule.kernel.trace
         if numbers != self._numbers:
             self._numbers, self._kernels = numbers, {}
+        buffers = [*buffers, *(buffers[gather.source] for gather in schedule.kernel.gathers)]
         try:
             for slot, buffer in enumerate(buffers):
                 self._attach(slot, buffer.data)

@@ -1,12 +1,15 @@
 """What tiling needs to know about a kernel: its arrays, and whether the cores can run it at all."""
 
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from quarkstream.dataflow.chip import Chip
+from quarkstream.devices.simulated.gathers import Gather, find_gathers, redirected
 from quarkstream.kernel.ir import F16, F32, F64, widest
 from quarkstream.kernel.storage import Layout, Storage
-from quarkstream.kernel.trace import Displacement, Trace
+from quarkstream.kernel.trace import Access, Displacement, Trace
 
 HERE: Displacement = (0, 0, 0, 0)
 _DTYPES = {F16: "fp16", F32: "fp32", F64: "fp64"}
@@ -26,6 +29,7 @@ class Operand(NamedTuple):
 class TiledKernel(NamedTuple):
     trace: Trace  # with the layouts that its arrays have in a scratchpad
     operands: tuple[Operand, ...]
+    gathers: tuple[Gather, ...]
     lookups: tuple[int, ...]  # the slots that every core holds whole: Scalars, and tables read at computed indices
     sums: tuple[int, ...]  # the slots of the Scalars that it adds up
     dtype: str
@@ -57,17 +61,25 @@ def _dtype(trace: Trace) -> str:
     return _DTYPES[widest([node.type for node in trace.by_site if node.type.is_float] or [F32])]
 
 
-def _lookups(trace: Trace) -> set[int]:
-    return {access.slot for access in trace.loads if access.site.op not in ("site", "neighbour")}
+def _others(accesses: Iterable[Access], gathers: Sequence[Gather]) -> list[Access]:
+    gathered = {gather.access for gather in gathers}
+    return [access for access in accesses if access not in gathered]
 
 
-def _obstacle(trace: Trace, one_parity: bool) -> str | None:
+def _lookups(trace: Trace, gathers: Sequence[Gather]) -> set[int]:
+    return {access.slot for access in _others(trace.loads, gathers) if access.site.op not in ("site", "neighbour")}
+
+
+def _obstacle(trace: Trace, one_parity: bool, gathers: Sequence[Gather]) -> str | None:
     if any(not trace.storages[slot].per_site for slot in trace.written):
         return "updates coefficients"
-    if any(access.site.op != "site" for access in trace.stores):
+    others, scattered = _others((*trace.loads, *trace.stores), gathers), {g.source for g in gathers if g.is_written}
+    if any(access.site.op != "site" for access in _others(trace.stores, gathers)):
         return "writes at computed places"
-    lookups = _lookups(trace)
-    for access in (*trace.loads, *trace.stores):
+    if any(access.slot in scattered for access in others):
+        return "uses a field that it also writes at computed places"
+    lookups = _lookups(trace, gathers)
+    for access in others:
         storage, is_field = trace.storages[access.slot], access.site.op in ("site", "neighbour")
         is_read_field = is_field and access.slot not in trace.written
         if storage.per_site and not _is_dense(storage) and not (is_read_field and _is_planar(storage)):
@@ -81,28 +93,37 @@ def _obstacle(trace: Trace, one_parity: bool) -> str | None:
         values = node.args[1:] if node.op in ("load", "store") else node.args
         if any(arg.op in ("site", "neighbour") for arg in values):
             return "computes with site indices"
-    return None if tiled(trace).operands else "uses no field"
+    return None
 
 
-def host_reason(trace: Trace, chip: Chip, one_parity: bool) -> str | None:
+def host_reason(trace: Trace, chip: Chip, one_parity: bool, knows_places: bool) -> str | None:
     """Why this kernel is the host's work, if it is."""
-    if reason := _obstacle(trace, one_parity):
+    if reason := _obstacle(trace, one_parity, gathers_of(trace) if knows_places else ()):
         return reason
-    kernel = tiled(trace)
+    kernel = tiled(trace, knows_places)
+    if not kernel.operands:
+        return "uses no field"
     if kernel.dtype not in chip.vector.flops_per_cycle:
         return f"needs {kernel.dtype}, which the cores lack"
     sizes = [operand.site_bytes // operand.planes for operand in kernel.operands]
+    sizes += [size for gather in kernel.gathers for size in (gather.pitch, *chain(*gather.runs))]
     if any(size % chip.scratchpad.alignment for size in (4, *sizes)):
         return "moves pieces that are too small for the DMA's alignment"
     return None
 
 
+gathers_of = lru_cache(maxsize=1024)(find_gathers)
+
+
 @lru_cache(maxsize=256)
-def tiled(trace: Trace) -> TiledKernel:
-    operands, storages, lookups = [], list(trace.storages), _lookups(trace)
+def tiled(trace: Trace, knows_places: bool = False) -> TiledKernel:
+    """With `knows_places`, the values of its tables are at hand, so that transfers can follow them."""
+    gathers = gathers_of(trace) if knows_places else ()
+    operands, storages, lookups = [], list(trace.storages), _lookups(trace, gathers)
+    loads, written = _others(trace.loads, gathers), {access.slot for access in _others(trace.stores, gathers)}
     for slot, storage in enumerate(trace.storages):
-        reads = {access.site.attr or HERE for access in trace.loads if access.slot == slot}
-        if slot in lookups or not (reads or slot in trace.written):
+        reads = {access.site.attr or HERE for access in loads if access.slot == slot}
+        if slot in lookups or not (reads or slot in written):
             continue
         is_overwritten = any(
             access.slot == slot
@@ -119,8 +140,9 @@ def tiled(trace: Trace) -> TiledKernel:
         size = _numbers(storage) * storage.type.bytes
         operands.append(Operand(slot, size, tuple(sorted(reads)), slot in trace.written, planes, pitch))
     return TiledKernel(
-        Trace(trace.name, trace.nodes, tuple(storages), trace.columns),
+        Trace(trace.name, redirected(trace, gathers), (*storages, *(g.storage for g in gathers)), trace.columns),
         tuple(operands),
+        gathers,
         tuple(sorted(lookups)),
         tuple(trace.summed),
         _dtype(trace),

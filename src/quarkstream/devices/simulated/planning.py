@@ -49,14 +49,29 @@ def sites_held(buffer: Buffer) -> range:
     return range(buffer.sites.start, buffer.sites.start + max(buffer.sites.count, stored))
 
 
+def parity_of(sites: Sites) -> int | None:
+    """Also of the interior or the boundary of a split lattice."""
+    return getattr(getattr(sites, "whole", sites), "parity", None)
+
+
 class Planner:
     def __init__(
-        self, machine: Machine, trace: Trace, sites: Sites, held: Sequence[range], groups: int | None = None
+        self,
+        machine: Machine,
+        trace: Trace,
+        sites: Sites,
+        held: Sequence[range],
+        groups: int | None = None,
+        addresses: Sequence[np.ndarray] = (),
     ) -> None:
+        """Without the `addresses` of its gathers, a kernel that has some may be the host's work."""
         self._machine, self._trace, self._held, chip = machine, trace, held, machine.chip
-        if reason := host_reason(trace, chip, getattr(sites, "parity", None) is not None):
+        if reason := host_reason(trace, chip, parity_of(sites) is not None, bool(addresses)):
             raise Untileable(trace, machine, reason)
-        self._kernel, self._domain = tiled(trace), Domain(sites, groups or chip.cores.groups, chip.group_size)
+        self._kernel, self._domain = (
+            tiled(trace, bool(addresses)),
+            Domain(sites, groups or chip.cores.groups, chip.group_size, addresses),
+        )
         if sum(self._kernel.site_bytes(s) * len(held[s]) for s in self._kernel.lookups) > room_for_a_buffer(chip) / 2:
             raise Untileable(trace, machine, "reads a large array at computed places")
         self._candidates = ranked_shapes(self._kernel, self._domain, held, chip)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quarkstream.devices.simulated.blocks import Block, Domain, Shape
+from quarkstream.devices.simulated.gathers import Gather
 from quarkstream.devices.simulated.operands import HERE, Operand, TiledKernel
 from quarkstream.kernel.ir import U32
 
@@ -50,13 +51,15 @@ class Schedule:
         self._tile = np.repeat(np.arange(len(self.size)), self.size)
         self._number_sites(np.concatenate([block.sites for block in blocks]))
 
-        self.buffer_bytes = 0
+        self.buffer_bytes, slots = 0, len(kernel.trace.storages)
         self.origins: dict[int, int] = {}
-        self.arrays: list[Array | None] = [None] * (len(held) + 2)
-        self.table_array, self.sums_array = len(held), len(held) + 1
+        self.arrays: list[Array | None] = [None] * (slots + 2)
+        self.table_array, self.sums_array = slots, slots + 1
         self._transfers: list[np.ndarray] = []
         for operand in kernel.operands:
             self._plan_field(operand, held[operand.slot])
+        for gather, addresses in zip(kernel.gathers, domain.addresses):
+            self._plan_gather(gather, addresses)
         every_tile = np.arange(len(self.size))
         for slot in kernel.lookups:
             size = kernel.site_bytes(slot) * len(held[slot])
@@ -137,6 +140,30 @@ class Schedule:
         self._add_runs(PUT, in_memory[:, is_own & operand.is_written], size)
         peer = self.core[tile[owner]]
         self._add_runs(PULL, np.stack([tile, peer, peer, near[owner], near])[:, ~is_owner], size)
+
+    def _plan_gather(self, gather: Gather, addresses: np.ndarray) -> None:
+        """Its array is cut between runs, into a piece for each group."""
+        origin = self.origins[gather.slot] = self._reserve(self.shape.tile * gather.site_bytes)
+        first = addresses[self._keys[HERE] % (1 << _SITE_BITS) - self.domain.sites.start]
+        if not (has_place := first >= 0).any():
+            return
+        starts, sizes = np.transpose(gather.runs)
+        far = first[has_place, None] + starts - starts[0]
+        near = origin + _ranks(self._tile)[has_place, None] * gather.site_bytes + np.cumsum(sizes) - sizes
+        order = np.argsort(far, axis=None)
+        low, reach = far.ravel()[order], np.maximum.accumulate((far + sizes).ravel()[order])
+        gaps = low[np.concatenate([[True], low[1:] >= reach[:-1]])]
+        cuts = [
+            *np.unique(gaps[np.arange(self.domain.groups) * len(gaps) // self.domain.groups]).tolist(),
+            int(reach[-1]),
+        ]
+        self.arrays[gather.slot] = Array(f"gathered{gather.source}", cuts, list(range(len(cuts) - 1)))
+        tile = self._tile[has_place]
+        for run, size in enumerate(sizes.tolist()):
+            piece, slot = np.searchsorted(cuts, far[:, run], "right"), np.full(len(tile), gather.slot)
+            self._add_runs(
+                PUT if gather.is_written else GET, np.stack([tile, piece, slot, far[:, run], near[:, run]]), size
+            )
 
     def _add_runs(self, kind: int, sites: np.ndarray, size: int) -> None:
         """Join sites that are adjacent at both ends. Rows are tile, piece, other, far and near."""

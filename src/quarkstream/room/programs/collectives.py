@@ -34,6 +34,15 @@ class Party(NamedTuple):
     result: Region
     ready: Condition
 
+    @classmethod
+    def of(cls, node: Node, crew: Crew, operation: str, blocks: np.ndarray, ready: Condition | None = None) -> Party:
+        """An allgather works in place, and is given only the chip's own row of `blocks`."""
+        result = crew.memory.alloc(blocks.shape, blocks.dtype, "result")
+        if operation == "allgather":
+            result[node.id].write(blocks[node.id])
+        source = result if operation == "allgather" else crew.memory.array(blocks, name="source")
+        return cls(node, crew, source, result, ready or node.semaphore("start") >= 0)
+
 
 def _add(*terms: np.ndarray) -> np.ndarray:
     return reduce(np.add, terms)
@@ -192,7 +201,7 @@ def _run_blocks(program: Program, operation: str, plan: Plan, blocks: np.ndarray
     for number, first in enumerate(firsts):
         part = blocks[:, :, first : first + step]
         parties = [
-            _party(node, own[number % len(own)], operation, part[node.id]) for node, own in zip(program.chips, lanes)
+            Party.of(node, own[number % len(own)], operation, part[node.id]) for node, own in zip(program.chips, lanes)
         ]
         queue_collective(program, plan, parties, number // chip.memory_count)  # all memories work at once
         for party in parties if operation == "alltoall" else ():
@@ -201,11 +210,3 @@ def _run_blocks(program: Program, operation: str, plan: Plan, blocks: np.ndarray
         results.append([party.result if plan.schedule.stages else party.source for party in parties])
     run = program.run()
     return np.concatenate([[region.read() for region in regions] for regions in results], axis=2), run
-
-
-def _party(node: Node, crew: Crew, operation: str, blocks: np.ndarray) -> Party:
-    result = crew.memory.alloc(blocks.shape, blocks.dtype, "result")
-    if operation == "allgather":  # in place
-        result[node.id].write(blocks[node.id])
-    source = result if operation == "allgather" else crew.memory.array(blocks, name="source")
-    return Party(node, crew, source, result, node.semaphore("start") >= 0)

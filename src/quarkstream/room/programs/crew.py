@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 from typing import Any
 
-from quarkstream.dataflow import Core, Host, Node, Region, Tally
+from quarkstream.dataflow import Core, Node, Region, Tally
 from quarkstream.dataflow.processor import Condition
 from quarkstream.errors import InputError
 
@@ -28,8 +28,8 @@ class Crew:
         chip = node.chip
         self._node, self._cores = node, slice(lane * chip.core_count // lanes, (lane + 1) * chip.core_count // lanes)
         group = self._cores.start // chip.group_size
-        self.memory, self._host = node.memories[group], node.hosts[group % len(node.hosts)]
-        self.messenger = self._host if chip.host.on_chip else node.cores[self._cores.start]
+        self.memory, self.host = node.memories[group], node.hosts[group % len(node.hosts)]
+        self.messenger = self.host if chip.host.on_chip else node.cores[self._cores.start]
         self._room = (chip.scratchpad.bytes - max(chip.direct.cache_choices if chip.direct else (0,))) // 2 // 128 * 128
         self._buffers = cycle(self._new_buffers())
 
@@ -42,9 +42,9 @@ class Crew:
     ) -> None:
         """target = function(*sources), all of one type and one shape [row, element]."""
         flops = 2 * len(sources)  # for each element
-        if self._suits(self._host, target, len(sources)):
+        if self._suits_the_host(target, len(sources)):
             count = target.shape[0] * target.shape[1]
-            self._host.vector(target, function, *sources, flops=flops * count, wait=wait, signal=done.signal())
+            self.host.vector(target, function, *sources, flops=flops * count, wait=wait, signal=done.signal())
             return
         for part in self._pieces(target, len(sources) + 1):
             buffer, result = next(self._buffers), target[part]
@@ -60,8 +60,8 @@ class Crew:
             core.vector(out, function, *operands, flops=work, wait=filled, signal=buffer.used.signal())
             core.put(result, out, buffer.used.all_so_far(), [buffer.stored.signal(), done.signal()])
 
-    def _suits(self, host: Host, target: Region, sources: int) -> bool:
-        chip, dtype = host.chip, target.dtype.family
+    def _suits_the_host(self, target: Region, sources: int) -> bool:
+        chip, dtype = self.host.chip, target.dtype.family
         lacks_type = dtype.startswith(("fp", "bf")) and dtype not in chip.vector.flops_per_cycle
         is_small = chip.host.on_chip and (sources + 1) * target.nbytes <= _HOST_BYTES
         return lacks_type or is_small or target.low_bits % chip.scratchpad.alignment != 0
