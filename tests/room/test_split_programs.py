@@ -34,7 +34,10 @@ def product(device):
     return (D @ source).to_numpy(whole=True)
 
 
-@pytest.mark.parametrize(("name", "chips", "solver"), [("sunway", (1, 1, 2, 2), "cg"), ("maia200", 2, "multigrid")])
+@pytest.mark.parametrize(
+    ("name", "chips", "solver"),
+    [("maia200", 2, "multigrid"), pytest.param("sunway", (1, 1, 2, 2), "cg", marks=pytest.mark.slow)],
+)
 def test_a_split_solve_gives_the_cpus_solution(name, chips, solver):
     found, expected = run_split(small(name), chips, lambda device: solve(device, solver)), solve("cpu", "cg")
     for result in found.results:

@@ -78,11 +78,12 @@ def test_transfers_follow_a_table_that_changes(name):
 def test_multigrid_gives_the_cpus_solution_in_as_few_iterations(name):
     def solve(device):
         D = qs.WilsonClover(qs.random_gauge(qs.Lattice((4, 4, 4, 8), device), 0.2, seed=1), mass=0.1, csw=1.2)
-        return D.solve(qs.point_source(D.lattice, spin=2, colour=1), 1e-12, solver="multigrid")
+        solution = D.solve(qs.point_source(D.lattice, spin=2, colour=1), 1e-12, solver="multigrid")
+        return solution.to_numpy(), D.last_solve.iterations
 
     device = cramped(name, 2**18)
-    found, expected = solve(device), solve("cpu")
-    np.testing.assert_allclose(found.to_numpy(), expected.to_numpy(), atol=1e-11)
-    assert found.info.iterations <= expected.info.iterations + 1
+    (found, iterations), (expected, cpu_iterations) = solve(device), solve("cpu")
+    np.testing.assert_allclose(found, expected, atol=1e-11)
+    assert iterations <= cpu_iterations + 1
     on_cores = " ".join(kernel["kernel"] for kernel in device.report()["kernels"] if kernel["where"] == "cores")
     assert all(kernel in on_cores for kernel in ("block product", "to_blocks", "from_blocks"))

@@ -14,6 +14,8 @@ from quarkstream.devices.simulated.search import room_for_a_buffer
 from quarkstream.errors import InputError
 
 _COMPLEX = 8  # bytes
+_PADDING = 24  # complex numbers that the alignment of a buffer's three parts may take
+_MOST_BUFFERS = 8  # small pieces need many in flight to hide the memory's latency
 
 
 class ProductShape(NamedTuple):
@@ -35,6 +37,7 @@ class ProductShape(NamedTuple):
 class ProductTile(NamedTuple):
     rows: int
     width: int
+    buffers: int
 
     def __str__(self) -> str:
         return f"{self.rows} x {self.width} of a matrix a step"
@@ -50,7 +53,7 @@ def choose_tile(chip: Chip, shape: ProductShape) -> ProductTile:
     """Fewer rows keep more cores busy, but each of those reads the same x."""
     if "fp32" not in chip.vector.flops_per_cycle:
         raise InputError("a block product needs fp32 arithmetic, which this machine's cores lack")
-    room, estimates = (room_for_a_buffer(chip) - 3 * 64) // _COMPLEX, {}
+    room, estimates = room_for_a_buffer(chip) // _COMPLEX - _PADDING, {}
     for rows in {-(-shape.rows // 2**halvings) for halvings in range(shape.rows.bit_length() + 1)}:
         fitting = (room - rows * shape.columns) // (rows + shape.columns) // WIDTH_MULTIPLE * WIDTH_MULTIPLE
         if fitting > 0:
@@ -60,10 +63,13 @@ def choose_tile(chip: Chip, shape: ProductShape) -> ProductTile:
                 shape.terms * _slots(chip, rows, shape.width, shape.columns) / chip.vector.flops_per_cycle["fp32"]
             )
             fetching = read / chip.memory.line_bytes * chip.dma.line_cycles * chip.cores.router_side**2
-            alone = max(computing, fetching, shape.terms * pieces * chip.dma.get_latency / 2)
+            width = min(fitting, shape.width)
+            size = rows * width + (rows + width) * shape.columns
+            buffers = min(2 * (room + _PADDING) // (size + _PADDING), _MOST_BUFFERS)
+            alone = max(computing, fetching, shape.terms * pieces * chip.dma.get_latency / buffers)
             streaming = chip.streaming_cycles(jobs * read, 0, min(chip.cores.groups, shape.blocks))
             cycles = max(-(-jobs // chip.core_count) * alone, streaming)
-            estimates[ProductTile(rows, min(fitting, shape.width))] = cycles + alone / shape.terms / pieces
+            estimates[ProductTile(rows, width, buffers)] = cycles + alone / shape.terms / pieces
     if not estimates:
         raise InputError(f"a scratchpad of this machine cannot hold a block product of {shape.columns} columns")
     return min(estimates, key=lambda tile: (estimates[tile], -tile.rows))
@@ -105,17 +111,21 @@ def _multiply(out: np.ndarray, matrix: np.ndarray, x: np.ndarray, addend: np.nda
 
 
 class _Worker:
-    """A core with two buffers for factors, and two for results."""
+    """A core with its buffers, for factors and for results, which it uses in turn."""
 
     def __init__(self, program: Program, core: Core, tile: ProductTile, columns: int) -> None:
-        def twice(name: str, numbers: int) -> list[Region]:
-            return [core.alloc(numbers * _COMPLEX, name=f"{name}{side}") for side in range(2)]
+        def buffers(name: str, numbers: int) -> list[Region]:
+            return [core.alloc(numbers * _COMPLEX, name=f"{name}{side}") for side in range(tile.buffers)]
 
         def tallies(name: str) -> list[Tally]:
-            return [Tally(program.semaphore(f"{name}{side}")) for side in range(2)]
+            return [Tally(program.semaphore(f"{name}{side}")) for side in range(tile.buffers)]
 
-        self.core, self.matrix, self.x = core, twice("matrix", tile.rows * tile.width), twice("x", tile.width * columns)
-        self.sums = twice("sums", tile.rows * columns)
+        self.core, self.matrix, self.x = (
+            core,
+            buffers("matrix", tile.rows * tile.width),
+            buffers("x", tile.width * columns),
+        )
+        self.sums = buffers("sums", tile.rows * columns)
         self.filled, self.used, self.stored = map(tallies, ("filled", "used", "stored"))
 
 
@@ -184,26 +194,27 @@ def _moved(span: slice, by: int) -> slice:
 
 
 def _queue(worker: _Worker, steps: list[_Step]) -> None:
-    """While a core multiplies one piece, it fetches the next."""
-    core, fetched = worker.core, {}
+    """While a core multiplies one piece, it fetches the next ones."""
+    core, fetched, depth = worker.core, {}, len(worker.x)
 
     def fetch(number: int) -> None:
-        step, side = steps[number], number % 2
+        step, side = steps[number], number % depth
         matrix, x = (
             near[side].view(far.shape, far.dtype) for near, far in ((worker.matrix, step.matrix), (worker.x, step.x))
         )
-        sums = worker.sums[step.job % 2].view((len(matrix), x.shape[1]), "fp32")
+        sums = worker.sums[step.job % depth].view((len(matrix), x.shape[1]), "fp32")
         core.get(matrix, step.matrix, worker.used[side].all_so_far(), worker.filled[side].signal())
         core.get(x, step.x, None, worker.filled[side].signal())
         if step.addend is not None:
-            core.get(sums, step.addend, worker.stored[step.job % 2].all_so_far(), worker.filled[side].signal())
+            core.get(sums, step.addend, worker.stored[step.job % depth].all_so_far(), worker.filled[side].signal())
         fetched[number] = matrix, x, sums
 
-    fetch(0)
+    for number in range(min(depth - 1, len(steps))):
+        fetch(number)
     for number, step in enumerate(steps):
-        if number + 1 < len(steps):
-            fetch(number + 1)
-        (matrix, x, sums), side, stored = fetched.pop(number), number % 2, worker.stored[step.job % 2]
+        if number + depth - 1 < len(steps):
+            fetch(number + depth - 1)
+        (matrix, x, sums), side, stored = fetched.pop(number), number % depth, worker.stored[step.job % depth]
         result = sums if step.out is None else sums.view(sums.shape, step.out.dtype)
         adds = not step.is_first or step.addend is not None
         sizes = len(matrix), len(x), x.shape[1] // 2

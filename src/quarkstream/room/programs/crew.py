@@ -6,6 +6,7 @@ from typing import Any
 
 from quarkstream.dataflow import Core, Node, Region, Tally
 from quarkstream.dataflow.processor import Condition
+from quarkstream.devices.simulated.search import room_for_a_buffer
 from quarkstream.errors import InputError
 
 _LEAST_PIECE = 4096  # bytes; a smaller transfer is all latency
@@ -30,7 +31,7 @@ class Crew:
         group = self._cores.start // chip.group_size
         self.memory, self.host = node.memories[group], node.hosts[group % len(node.hosts)]
         self.messenger = self.host if chip.host.on_chip else node.cores[self._cores.start]
-        self._room = (chip.scratchpad.bytes - max(chip.direct.cache_choices if chip.direct else (0,))) // 2 // 128 * 128
+        self._room = room_for_a_buffer(chip) // 128 * 128
         self._buffers = cycle(self._new_buffers())
 
     def _new_buffers(self) -> Iterator[_Buffer]:
@@ -38,15 +39,24 @@ class Crew:
             yield _Buffer(self._node, core, self._room)
 
     def apply(
-        self, target: Region, function: Callable[..., Any], sources: Sequence[Region], wait: Condition, done: Tally
+        self,
+        target: Region,
+        function: Callable[..., Any],
+        sources: Sequence[Region],
+        wait: Condition,
+        done: Tally,
+        whole_rows: bool = False,
     ) -> None:
-        """target = function(*sources), all of one type and one shape [row, element]."""
+        """target = function(*sources), all of one type and one shape [row, element].
+
+        The function sees pieces of them, which with `whole_rows` are cut only between rows.
+        """
         flops = 2 * len(sources)  # for each element
         if self._suits_the_host(target, len(sources)):
             count = target.shape[0] * target.shape[1]
             self.host.vector(target, function, *sources, flops=flops * count, wait=wait, signal=done.signal())
             return
-        for part in self._pieces(target, len(sources) + 1):
+        for part in self._pieces(target, len(sources) + 1, whole_rows):
             buffer, result = next(self._buffers), target[part]
             core, size = buffer.core, result.nbytes
             starts = range(0, (len(sources) + 1) * _padded(size), _padded(size))
@@ -66,13 +76,14 @@ class Crew:
         is_small = chip.host.on_chip and (sources + 1) * target.nbytes <= _HOST_BYTES
         return lacks_type or is_small or target.low_bits % chip.scratchpad.alignment != 0
 
-    def _pieces(self, target: Region, operands: int) -> Iterator[tuple[slice, slice]]:
+    def _pieces(self, target: Region, operands: int, whole_rows: bool) -> Iterator[tuple[slice, slice]]:
         """One for each core if they are large enough, and more if they do not fit."""
         (rows, length), width = target.shape, target.dtype.bits // 8
         fitting = self._room // operands // 128 * 128
-        if not fitting:
-            raise InputError(f"a scratchpad of this machine cannot hold pieces of {operands} arrays")
-        wanted = max(target.nbytes // (self._cores.stop - self._cores.start), _LEAST_PIECE)
+        least = length * width if whole_rows else 128
+        if fitting < least:
+            raise InputError(f"half a scratchpad of this machine cannot hold {operands} pieces of {least:,} bytes")
+        wanted = max(target.nbytes // (self._cores.stop - self._cores.start), _LEAST_PIECE, least)
         most = min(fitting, _padded(wanted)) // width
         height, span = max(1, most // length), min(most, length)
         for row in range(0, rows, height):

@@ -42,6 +42,10 @@ class _Chip:
         return self.lanes[number % len(self.lanes)]
 
 
+def _answer(expert: Expert, number: int, rows: np.ndarray) -> np.ndarray:
+    return expert(number, rows[0])
+
+
 def _weighted(gates: np.ndarray, *answers: np.ndarray) -> np.ndarray:
     return np.tensordot(gates, answers, 1)
 
@@ -74,8 +78,9 @@ def run_experts(
     network: str | None = None,
     conditions: Conditions | None = None,
 ) -> ExpertsRun:
-    """result[chip, token] = the sum over its choices of gate times `expert(choice, token)`, which is element-wise.
+    """result[chip, token] = the sum over its choices of gate times `expert(choice, token)`.
 
+    An expert is charged an FMA for each number, so the time is that of moving the tokens.
     Chips hold equal runs of the experts. Each writes its tokens straight into its own inbox on their experts' chips.
     """
     tokens, choices, gates = map(np.asarray, (tokens, choices, gates))
@@ -102,7 +107,14 @@ def run_experts(
         answers = [home.answers[token][choice : choice + 1] for _, token, choice in routed]
         worked = home.answered if away is home else Tally(away.node.semaphore("worked"))
         for (number, _, _), row, answer in zip(routed, rows, answers):
-            crew.apply(answer if away is home else row, partial(expert, number), [row], arrivals[away.node.id], worked)
+            crew.apply(
+                answer if away is home else row,
+                partial(_answer, expert, number),
+                [row],
+                arrivals[away.node.id],
+                worked,
+                whole_rows=True,
+            )
         if away is not home:
             crew.messenger.write(answers, rows, worked.all_so_far(), arrived=home.answered.signal())
     for chip, own_gates in zip(chips, gates):
