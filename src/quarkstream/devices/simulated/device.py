@@ -117,15 +117,16 @@ class SimulatedDevice(Device):
         return packed
 
     def bind_block_product(self, matrices: BlockMatrices, out: Buffer, x: Buffer, addend: Buffer | None) -> Step:
-        sizes = (*matrices.packed.shape, x.columns, x.data.size // (2 * matrices.width * x.columns))
-        shape = ProductShape(*sizes, x.data.dtype.name, out.data.dtype.name, addend is not None)
+        sizes = matrices.blocks, matrices.terms, matrices.rows, matrices.width, x.columns
+        x_blocks, added = x.data.size // (2 * matrices.width * x.columns), addend.data if addend else None
+        shape = ProductShape(*sizes, x_blocks, x.data.dtype.name, out.data.dtype.name, addend is not None)
         program = self._kept_program(
             (shape, _digest(matrices.index)), lambda: BlockProduct(self.machine, shape, matrices.index)
         )
-        reads = [x.data, *([addend.data] if addend else [])]
+        reads = [x.data] if added is None else [x.data, added]
         name = f"block product of {shape.blocks} x {shape.terms} x {shape.rows} x {shape.width}"
         launched = Launched(name, "cores", str(program.shape), program.run.bound, program.seconds, reads, [out.data])
-        return partial(self._run, partial(program, matrices.packed, x.data, out.data, addend and addend.data), launched)
+        return partial(self._run, partial(program, matrices.packed, x.data, out.data, added), launched)
 
     def dense_work(self, name: str, flops: float, size: float) -> None:
         self._run(

@@ -219,7 +219,7 @@ def _queue(worker: _Worker, steps: list[_Step]) -> None:
         adds = not step.is_first or step.addend is not None
         sizes = len(matrix), len(x), x.shape[1] // 2
         core.compute(
-            partial(_multiply, *map(_numbers, (result, matrix, x)), _numbers(sums) if adds else None),
+            partial(_multiply, _numbers(result), _numbers(matrix), _numbers(x), _numbers(sums) if adds else None),
             reads=[matrix, x, *[sums] * adds],
             writes=[result],
             flops=8 * sizes[0] * sizes[1] * sizes[2],

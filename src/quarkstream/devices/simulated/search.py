@@ -26,7 +26,8 @@ def vector_slots(kernel: TiledKernel, chip: Chip, sites: int) -> float:
 def ranked_shapes(kernel: TiledKernel, domain: Domain, held: Sequence[range], chip: Chip) -> list[Shape]:
     """The shapes whose first block fits the scratchpads, fastest first by the cycles that this block suggests."""
     room, estimates = room_for_a_buffer(chip), {}
-    largest = room // sum(operand.site_bytes for operand in (*kernel.operands, *kernel.gathers))
+    site_bytes = [each.site_bytes for each in kernel.operands] + [each.site_bytes for each in kernel.gathers]
+    largest = room // sum(site_bytes)
     for shape in domain.shapes(largest, bool(kernel.trace.displacements)):
         corners = domain.corners(shape)
         sample = Schedule(kernel, domain, held, shape, domain.blocks(shape, [corners[0][:1]]))
