@@ -69,9 +69,10 @@ def test_update_in_place_with_sums_tables_and_branches(tmp_path, columns):
     check(tmp_path, mixed, y, v, a, 0.3 - 2j, lattice.coordinates, by_time, total, tolerance=1e-13)
 
 
-def test_an_edited_file_is_not_overwritten(tmp_path):
+@pytest.mark.parametrize("name", ["Makefile", "kernel.h"])
+def test_an_edited_file_is_not_overwritten(tmp_path, name):
     field = Field.empty(qs.Lattice((2, 2, 2, 2), "sunway"), REAL)
-    (tmp_path / "Makefile").write_text("mine")
-    with pytest.raises(qs.InputError, match="Makefile exists"):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(qs.InputError, match=f"{name} exists"):
         field.device.export(tmp_path, qs.lattice.blas.clear, field)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -22,8 +22,13 @@ def write_athread(folder: Path, machine: Machine, schedule: Schedule, numbers: i
     files["kernel.h"] = _header(schedule, numbers).encode()
     files["tile.h"] = print_tile(schedule).encode()
     files["schedule.bin"] = _schedule_file(schedule)
+    is_an_export = all((folder / name).exists() for name in _FIXED)  # else a kernel.h there is the user's own
     for name, content in files.items():
-        if name in _FIXED and (folder / name).exists() and (folder / name).read_bytes() != content:
+        if (
+            (name in _FIXED or not is_an_export)
+            and (folder / name).exists()
+            and (folder / name).read_bytes() != content
+        ):
             raise InputError(f"{folder / name} exists and differs from the exported one: export to another folder")
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
