@@ -9,6 +9,7 @@ from oracle import error
 import quarkstream as qs
 from quarkstream.devices.cuda import printer
 from quarkstream.kernel.algebra import dagger, norm2, where
+from quarkstream.lattice import blas
 
 DIMS = (4, 2, 2, 6)
 
@@ -54,3 +55,9 @@ def test_it_is_the_printed_text_that_runs(monkeypatch):
     a = qs.Field.from_numpy(np.full((*DIMS, 2), [5.0, 3.0]), CudaOnHost())
     qs.Kernel(lambda x, a: a.__setitem__(x, a[x][0] - a[x][1]))(a)
     assert np.all(a.to_numpy() == 8)
+
+
+def test_a_sum_over_more_blocks_than_one_block_has_threads(card):
+    values, total = np.arange(520.0 * 256), qs.Scalars(card)
+    blas.norm2_into(qs.Buffer.wrap(qs.Sites(card, len(values)), qs.Element((), False), values), total)
+    assert total.get()[0] == values @ values

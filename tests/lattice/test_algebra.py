@@ -193,5 +193,6 @@ def test_missing_columns_zero_divisors_and_fields_that_a_kernel_was_not_given():
             eval(text, given)
     with pytest.raises(ZeroDivisionError):
         given["psi"] / [1, 0]
+    other = given["T"]
     with pytest.raises(qs.KernelError, match="not given"):
-        qs.Kernel(lambda x, out: out.__setitem__(x, given["T"][x]))(given["S"])
+        qs.Kernel(lambda x, out: out.__setitem__(x, other[x]))(given["S"])
