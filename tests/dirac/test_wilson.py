@@ -6,9 +6,8 @@ from standin import GpuStandIn
 
 import quarkstream as qs
 from quarkstream.devices.cpu.device import CpuDevice
-from quarkstream.dirac.hop import store
-from quarkstream.dirac.schur import SchurOperator
 from quarkstream.lattice import blas
+from quarkstream.solvers.operator import store
 
 DIMS = (4, 6, 2, 10)
 GENERAL = {"csw": (0.9, 1.3), "boundary": (1j, 1, np.exp(0.3j), -1), "xi0": 2.4, "nu": 0.9, "twisted_mass": 0.2}
@@ -96,11 +95,11 @@ def test_links_rounded_to_single_precision_are_used_as_stored(device):
 def test_schur_operator_is_the_dirac_operator_with_even_sites_eliminated(device, precision, tolerance, columns):
     D = operator(oracle.links(DIMS), device, mass=0.1, csw=1.2, twisted_mass=0.1 * (columns - 1))
     full = qs.Spinor.from_numpy(oracle.spinor(DIMS, columns=columns), device)
-    exact, rounded = SchurOperator(D, qs.F64, columns), SchurOperator(D, precision, columns)
+    exact, rounded = D.even_odd.bind(qs.F64, columns), D.even_odd.bind(precision, columns)
     v, w = exact.vector(), exact.vector()
     blas.copy(v, full)
     exact.apply(v, store, w)
-    blas.copy(full, exact.even, over=exact.even.sites)
+    blas.copy(full, exact.scratch, over=exact.scratch.sites)
     # With the even sites solved for, D psi vanishes there, and is A M v on the odd ones.
     expected = (D @ qs.Spinor.from_numpy(w.to_numpy(), device)).to_numpy() + D.hop(w).to_numpy() / 2
     assert error((D @ full).to_numpy(), expected) < 1e-14

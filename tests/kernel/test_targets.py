@@ -15,11 +15,10 @@ from quarkstream.devices import Buffer, Sites
 from quarkstream.devices.cpu import jit
 from quarkstream.devices.cpu.device import CpuDevice
 from quarkstream.devices.cuda import blocks
-from quarkstream.dirac.schur import SchurOperator
 from quarkstream.kernel.algebra import where
 from quarkstream.kernel.storage import SPINOR
 from quarkstream.lattice import blas
-from quarkstream.solvers.method import store_with_norm
+from quarkstream.solvers.operator import store_with_norm
 
 DIMS = (4, 4, 4, 4)
 
@@ -116,7 +115,7 @@ class OlderCards(GpuStandIn):
 def test_cuda_compiles_from_pascal_to_hopper():
     device = OlderCards((60, 70, 75, 80, 86, 90))
     D = qs.WilsonClover(qs.GaugeField.from_numpy(oracle.links(DIMS), device), mass=0.1)
-    M = SchurOperator(D, qs.F16, 2)
+    M = D.even_odd.bind(qs.F16, 2)
     v, total = qs.Field.zeros(D.lattice.parity[qs.ODD], SPINOR, qs.F16, 2), qs.Scalars(device, 2)
     M.apply(v, store_with_norm, v, total)
     assert not total.get().any()

@@ -7,11 +7,10 @@ from threaded import on_ranks
 
 import quarkstream as qs
 from quarkstream.devices import Kernel, Scalars
-from quarkstream.dirac.hop import apply_hop
-from quarkstream.dirac.schur import SchurOperator
+from quarkstream.dirac.stencil import apply_hop
 from quarkstream.kernel.storage import SPINOR
 from quarkstream.lattice import blas
-from quarkstream.solvers.method import store_with_norm
+from quarkstream.solvers.operator import store_with_norm
 
 
 @Kernel
@@ -57,7 +56,7 @@ def test_dirac_operator_with_clover_corners(device, dims, grid):
 def schur_product(device, dims, precision, columns):
     """M v and its norm from a replayed program."""
     D = qs.WilsonClover(qs.GaugeField.from_numpy(oracle.links(dims), device), mass=0.1)
-    M, total = SchurOperator(D, precision, columns), Scalars(D.lattice.device, columns)
+    M, total = D.even_odd.bind(precision, columns), Scalars(D.lattice.device, columns)
     v, out = M.vector(), M.vector()
     with M.device.record() as program:
         M.apply(v, store_with_norm, out, total)
@@ -105,7 +104,7 @@ def test_the_hop_sends_twelve_reals_in_its_own_precision():
     def work():
         D = qs.WilsonClover(qs.GaugeField.from_numpy(oracle.links(dims), "cpu"), mass=0.1)
         psi, out = (qs.Field.zeros(sites, SPINOR, qs.F32, columns) for sites in D.lattice.parity)
-        links, before = D.links(qs.F32, columns), D.lattice.ranks.bytes_sent
+        links, before = D.hopping(qs.F32, columns), D.lattice.ranks.bytes_sent
         apply_hop(out, links, psi)
         return D.lattice.ranks.bytes_sent - before
 

@@ -17,7 +17,7 @@ from quarkstream.room.lattice.hop import hop_arguments, predict_hop
 from quarkstream.room.lattice.launches import record
 from quarkstream.room.lattice.placement import cuts, place
 from quarkstream.room.lattice.scaling import scaling
-from quarkstream.solvers.krylov import DEGREE
+from quarkstream.solvers.attempts import DEGREE
 
 
 def test_the_counts_are_those_of_a_real_hop():

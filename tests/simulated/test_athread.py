@@ -9,8 +9,9 @@ import pytest
 
 import quarkstream as qs
 from quarkstream.devices import Buffer, Kernel, Scalars, Sites
-from quarkstream.dirac.hop import apply_hop
+from quarkstream.dirac.hop import hop
 from quarkstream.dirac.links import HopLinks
+from quarkstream.dirac.stencil import Hop, apply_hop
 from quarkstream.kernel.algebra import inner, where
 from quarkstream.kernel.interpreter import interpret
 from quarkstream.kernel.storage import COLOUR_VECTOR, COMPLEX, REAL, SPINOR
@@ -50,7 +51,7 @@ def test_hop(tmp_path):
     lattice = qs.Lattice((8, 6, 6, 8), "sunway")
     links = HopLinks(filled(lattice, qs.Element((4, 2, 3, 3)), qs.F32))
     out, psi = (filled(lattice.parity[parity], SPINOR, qs.F32, 12) for parity in (ODD, EVEN))
-    check(tmp_path, apply_hop, out, links, psi, tolerance=1e-6)
+    check(tmp_path, apply_hop, out, Hop(hop, links), psi, tolerance=1e-6)
 
 
 @Kernel

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from quarkstream.devices.device import Device
+from quarkstream.devices.rehearsal import plausible
 from quarkstream.errors import InputError, KernelError
 from quarkstream.kernel.ir import F64, Type
 from quarkstream.kernel.storage import REAL, Element, Layout, Storage
@@ -39,6 +40,8 @@ class Sites:
 
 class Buffer:
     """An element for each site and column, in device memory. Without `data` it is allocated, and not cleared."""
+
+    writes: int | None = None  # for a kind of buffer that others derive data from: the launches that have changed it
 
     def __init__(
         self,
@@ -99,7 +102,7 @@ class Scalars(Buffer):
 
     def get(self) -> np.ndarray:
         """A copy on the host. This waits for the device."""
-        return self.device.to_host(self.array).copy()
+        return plausible(self.device.to_host(self.array).copy())
 
     def set(self, values: Any) -> Self:
         host = np.broadcast_to(np.asarray(values, self.array.dtype), self.array.shape)

@@ -47,6 +47,11 @@ def launch_on(launch: Launch) -> None:
     sites.launch(trace, buffers, numbers)
     work = (trace.flops * sites.count, trace.bytes * sites.count, trace.single_flops * sites.count)
     count(*work)
+    for slot in trace.written:
+        if (buffer := buffers[slot]).writes is not None:
+            buffer.writes += 1
+            if program and program.steps:
+                program.watched[id(buffer)] = buffer
     if program and program.steps:  # a rehearsal keeps none. Halos may have launched kernels of their own.
         program.launches[launches:] = [Recorded(launch, program.steps[steps:], Work(*work))]
 
@@ -58,12 +63,16 @@ class Program:
         self.device, self.runs = device, runs
         self.steps: list[Step] = []
         self.launches: list[Recorded] = []
+        self.watched: dict[int, Any] = {}  # the buffers whose writes it must count
         self.work = Work()
         self._replay: Step | None = None
 
     def __call__(self) -> None:
         count(self.work.flops, self.work.bytes, self.work.single_flops)
+        for buffer in self.watched.values():
+            buffer.writes += 1
         if outer := _recording.get():
+            outer.watched |= self.watched
             outer.steps += self.steps
             outer.launches += self.launches
             if not outer.runs:
@@ -130,6 +139,10 @@ class Device(ABC):
     def compresses(self, precision: Type, columns: int) -> bool:
         """Whether it pays to recompute numbers that all columns share, instead of reading them."""
         return columns == 1 and precision is not F16
+
+    def packs(self, precision: Type, columns: int) -> bool:
+        """Whether those numbers are so much of the traffic that unpacking them from fewer bits costs nothing."""
+        return self.is_gpu and precision is F32 and columns == 1
 
     def empty(self, length: int, dtype: Any) -> Any:
         """A flat array that starts on a cache line."""

@@ -1,6 +1,8 @@
 """Dirac operators and the Laplacian, as kernels."""
 
+from quarkstream.dirac.action import Action
 from quarkstream.dirac.laplace import laplacian
+from quarkstream.dirac.laplace_modes import laplacian_eigenpairs
 from quarkstream.dirac.wilson import WilsonClover
 
-__all__ = ["WilsonClover", "laplacian"]
+__all__ = ["Action", "WilsonClover", "laplacian", "laplacian_eigenpairs"]

@@ -1,18 +1,21 @@
 """The links as the hop reads them: all eight at the output site, with boundary phases and anisotropy folded in."""
 
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from quarkstream.devices import Kernel, Scalars
+from quarkstream.devices import Device, Kernel, Scalars
+from quarkstream.devices.rehearsal import in_earnest
 from quarkstream.dirac import fixed_point
 from quarkstream.gauge.paths import link
 from quarkstream.kernel.algebra import norm2, third_row, where
 from quarkstream.kernel.ir import F16, F32, F64, U32, Type
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field, GaugeField
+from quarkstream.lattice import Boundary, Field, GaugeField
+from quarkstream.lattice.boundary import Phases
 
 SIGNS = (1, -1)
 # The third row is dropped only where rebuilding it changes no link by more than that precision's rounding.
@@ -58,39 +61,44 @@ def _count_lossy(x: Site, U: Any, counts: Any) -> None:
     counts.accumulate([where(error <= 24 * limit**2, 0, 1) for limit in _REBUILD_ERROR.values()])
 
 
-def compressible_precisions(U: GaugeField) -> set[Type]:
+def compressible_precisions(U: GaugeField) -> tuple[Type, ...]:
     """The precisions in which U is unitary. Links that were once stored in single precision are not, in double."""
     counts = Scalars(U.device, element=Element((len(_REBUILD_ERROR),), False))
-    _count_lossy(U, counts, precision=F64)
-    return {precision for precision, count in zip(_REBUILD_ERROR, counts.get()[0]) if count == 0}
+    with in_earnest(U.device):
+        _count_lossy(U, counts, precision=F64)
+        return tuple(precision for precision, count in zip(_REBUILD_ERROR, counts.get()[0]) if count == 0)
+
+
+def fastest_form(device: Device, precision: Type, columns: int) -> Form:
+    """For links in SU(3)."""
+    if not device.compresses(precision, columns):
+        return Form.WHOLE
+    return Form.FIXED_POINT if device.packs(precision, columns) else Form.TWO_ROWS
 
 
 @Kernel
-def _collect(x: Site, out: HopLinks, U: Any, coordinates: Any, last: Any, phases: Any, weights: Any) -> None:
-    def phase(mu: int, sign: int) -> Any:
-        crosses = coordinates[x][mu] == (last[mu] if sign > 0 else 0)
-        return where(crosses, phases[mu] if sign > 0 else phases[mu].conjugate(), 1)
-
-    def stored(mu: int, sign: int) -> Any:
-        matrix = link(U, x, mu, sign) * (phase(mu, sign) * weights[mu])
+def _collect(x: Site, out: HopLinks, U: Any, phases: Phases, weights: Any, masks: Any) -> None:
+    def stored(mu: int, side: int) -> Any:
+        sign = SIGNS[side]
+        matrix = link(U, x, mu, sign) * (phases.at(x, mu, sign) * weights[mu] * masks[mu][side].at(x))
         return fixed_point.pack(matrix[:2]) if out.matrices.type is U32 else matrix[: out.matrices.element.shape[2]]
 
-    out.matrices[x] = [[stored(mu, sign) for sign in SIGNS] for mu in range(4)]
+    out.matrices[x] = [[stored(mu, side) for side in range(2)] for mu in range(4)]
     if out.antiperiodic:
-        out.signs[x] = [[phase(mu, sign).real for sign in SIGNS] for mu in out.antiperiodic]
+        out.signs[x] = [[phases.at(x, mu, sign).real for sign in SIGNS] for mu in out.antiperiodic]
 
 
 def hop_links(
-    U: GaugeField, phases: tuple[complex, ...], weights: tuple[float, ...], precision: Type, form: Form
+    U: GaugeField, boundary: Boundary, phases: Sequence[complex], weights: Sequence[float], precision: Type, form: Form
 ) -> HopLinks:
-    """Compressed links need SU(3) matrices, unit weights and phases of ±1."""
-    lattice = U.lattice
-    antiperiodic = tuple(mu for mu in range(4) if form is not Form.WHOLE and phases[mu] == -1)
+    """Links to sites without quarks are zero. Compressed links need SU(3) matrices, unit weights and phases of ±1."""
+    lattice, crossing = U.lattice, boundary.phases(phases)
+    antiperiodic = tuple(mu for mu in range(4) if form is not Form.WHOLE and crossing.values[mu] == -1)
     links = HopLinks(
         Field.empty(lattice, form.value, U32 if form is Form.FIXED_POINT else precision),
         antiperiodic,
         Field.empty(lattice, Element((len(antiperiodic), 2), False), precision) if antiperiodic else None,
     )
-    last = [np.uint32(extent - 1) for extent in lattice.dims]
-    _collect(links, U, lattice.coordinates, last, list(map(complex, phases)), list(map(float, weights)), precision=F64)
+    masks = [[boundary.hops(mu, sign) for sign in SIGNS] for mu in range(4)]
+    _collect(links, U, crossing, list(map(float, weights)), masks, precision=F64)
     return links

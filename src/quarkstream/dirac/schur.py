@@ -1,50 +1,92 @@
-"""The even-odd preconditioned operator."""
+"""Even-odd preconditioning, for any action."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from quarkstream.devices import Kernel
-from quarkstream.dirac.clover import SiteMatrix
-from quarkstream.dirac.hop import Finish, apply_hop, hop
-from quarkstream.dirac.links import HopLinks
-from quarkstream.dirac.wilson import WilsonClover
-from quarkstream.kernel.ir import Type
-from quarkstream.kernel.storage import SPINOR
+from quarkstream.devices import Kernel, Scalars
+from quarkstream.dirac.stencil import Hop, Masked, Multiple, Stencil, apply_hop
+from quarkstream.kernel.algebra import norm2
+from quarkstream.kernel.ir import F64, Type
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import EVEN, ODD, Field
+from quarkstream.solvers.operator import AdjointInput, Finish, Operator
+from quarkstream.solvers.space import Space
+from quarkstream.solvers.system import ByTime, Columns, SiteNorms, System
 
 
 @Kernel
-def _schur(
-    x: Site, links: HopLinks, even: Any, inverse: SiteMatrix, odd: Any, adjoint: bool, finish: Finish, *arguments: Any
-) -> None:
-    hopped = inverse.apply(x, hop(x, links, even, adjoint), adjoint)
-    finish(x, odd[x] - hopped, *arguments)
+def _schur(x: Site, odd: Any, hop: Hop, even: Any, last: Masked, adjoint: bool, finish: Finish, *rest: Any) -> None:
+    hopped = last.apply(x, hop.at(x, even, adjoint), adjoint)
+    finish(x, odd[x] - hopped, *rest)
 
 
-class SchurOperator:
-    """M = 1 - B H B H on odd sites, with B = 1/(2A), for a fixed precision and number of columns.
+class SchurOperator(Operator):
+    """M = 1 - B H B H on odd sites, with B = -factor / A: the Schur complement of D, divided by A."""
 
-    It is the Schur complement A_oo - H A_ee⁻¹ H / 4, divided by A_oo. It owns scratch space, so each thread needs
-    its own.
-    """
-
-    def __init__(self, D: WilsonClover, precision: Type, columns: int) -> None:
-        self.lattice, self.device, self.is_adjoint = D.lattice, D.lattice.device, D.is_adjoint
-        self.precision, self.columns = precision, columns
-        self.links, self.inverse = D.links(precision, columns), D.site_inverse(precision)
-        self.even = Field.empty(D.lattice.parity[EVEN], SPINOR, precision, columns)
-
-    def vector(self, precision: Type | None = None) -> Field:
-        return Field.empty(self.lattice.parity[ODD], SPINOR, precision or self.precision, self.columns)
+    def __init__(self, space: Space, precision: Type, columns: int, hop: Hop, inverse: Masked, adjoint: bool) -> None:
+        """With `adjoint`, it is that of D†."""
+        super().__init__(space, precision, columns)
+        self.hop, self.inverse, self.is_adjoint = hop, inverse, adjoint
+        self.scratch = space._replace(sites=self.lattice.parity[EVEN]).vector(precision, columns)
 
     def apply(self, v: Any, finish: Finish, *arguments: Any) -> None:
-        """Call finish(x, (M v)(x), *arguments) at every odd site, in the second hop's kernel. It may overwrite v."""
         self._hop_twice(v, self.inverse, self.is_adjoint, v, finish, *arguments)
 
-    def apply_adjoint(self, v: Any, weighted: Any, finish: Finish, *arguments: Any) -> None:
-        """The same for M† v = v - H† B† H† B† v, given weighted = B† v."""
-        self._hop_twice(weighted, SiteMatrix(None, (1, 1)), not self.is_adjoint, v, finish, *arguments)
+    def adjoint_input(self, v: Field, scratch: Field | None = None) -> AdjointInput:
+        return AdjointInput(v, self.vector() if scratch is None else scratch, self.inverse, self.is_adjoint)
 
-    def _hop_twice(self, start: Any, last: SiteMatrix, adjoint: bool, v: Any, *finish: Any) -> None:
-        apply_hop(self.even, self.links, start, adjoint, self.inverse, precision=self.precision)
-        _schur(self.links, self.even, last, v, adjoint, *finish, over=v.sites, precision=self.precision)
+    def apply_adjoint(self, v: AdjointInput, finish: Finish, *arguments: Any) -> None:
+        """M† v = v - H† B† H† B† v."""
+        unit = self.inverse._replace(term=Multiple(1))
+        self._hop_twice(v.weighted, unit, not self.is_adjoint, v.vector, finish, *arguments)
+
+    def _hop_twice(self, start: Any, last: Masked, adjoint: bool, v: Any, *finish: Any) -> None:
+        apply_hop(self.scratch, self.hop, start, adjoint, self.inverse, precision=self.precision)
+        _schur(v, self.hop, self.scratch, last, adjoint, *finish, precision=self.precision)
+
+
+class _Equation(NamedTuple):
+    b: Columns
+    psi: Columns
+    D: Stencil
+    inverse: Masked
+    source_factor: Any  # 1 / A is B times this
+
+    def residual(self, x: Site) -> Any:
+        product = self.D.at(x, self.psi)
+        return self.b[x] * self.D.mask.at(x) - product
+
+
+@Kernel
+def _solve_even(x: Site, eq: _Equation) -> None:
+    hopped = eq.D.hop.at(x, eq.psi, eq.D.adjoint)
+    eq.psi[x] = eq.inverse.apply(x, hopped + eq.b[x] * eq.source_factor, eq.D.adjoint)
+
+
+@Kernel
+def _odd_residual(x: Site, rhs: Any, eq: _Equation, weights: ByTime, total: Any) -> None:
+    residual = eq.residual(x)
+    total.accumulate(norm2(residual))
+    rhs[x] = eq.inverse.apply(x, residual, eq.D.adjoint) * (eq.source_factor * weights.at(x))
+
+
+@Kernel
+def _site_norms(x: Site, norms: SiteNorms, eq: _Equation) -> None:
+    norms.note(x, eq.residual(x), eq.psi[x])
+
+
+class EvenOddSystem(System):
+    """Corrections go to the odd sites, and the even sites follow from them."""
+
+    def __init__(
+        self, space: Space, source: Field, solution: Field, first: int, columns: int, D: Stencil, inverse: Masked
+    ) -> None:
+        super().__init__(space, source, solution, first, columns)
+        self._equation = _Equation(self.source, self.solution, D, inverse, -1 / D.hop_factor)
+
+    def launch_residual(self, rhs: Field, weights: ByTime, total: Scalars) -> None:
+        even, odd = self.lattice.parity[EVEN], self.lattice.parity[ODD]
+        _solve_even(self._equation, over=even, precision=F64, columns=self.columns)
+        _odd_residual(rhs, self._equation, weights, total, over=odd, precision=F64, columns=self.columns)
+
+    def launch_site_norms(self, norms: SiteNorms) -> None:
+        _site_norms(norms, self._equation, over=self.lattice.sites, precision=F64, columns=self.columns)

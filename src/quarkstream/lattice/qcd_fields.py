@@ -17,6 +17,7 @@ class GaugeField(Field):
     """SU(3) links. Arrays have axes [mu, t, z, y, x, row, column]. No function changes one in place."""
 
     ELEMENT = LINKS
+    writes = 0
     _site_axis = 1
 
     @property

@@ -1,5 +1,6 @@
 """Sources, quark smearing and contractions."""
 
+from quarkstream.dirac import laplacian_eigenpairs
 from quarkstream.measure.baryons import nucleon
 from quarkstream.measure.currents import conserved_current, three_point
 from quarkstream.measure.disconnected import quark_loops
@@ -10,7 +11,7 @@ from quarkstream.measure.smearing import gaussian_smear
 from quarkstream.measure.sources import momentum_source, noise_source, point_source, wall_source
 from quarkstream.measure.sums import slice_sums
 from quarkstream.measure.two_point import meson, mesons
-from quarkstream.solvers.eigen import Eigenpairs, laplacian_eigenpairs, normal_eigenpairs
+from quarkstream.solvers.eigen import Eigenpairs, normal_eigenpairs
 from quarkstream.solvers.multishift import multishift_cg
 
 __all__ = [

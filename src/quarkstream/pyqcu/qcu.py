@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from quarkstream.dirac.clover import scaled_inverse
 from quarkstream.gauge import random_gauge
 from quarkstream.kernel.ir import F32, F64
 from quarkstream.kernel.storage import SPINOR
@@ -64,7 +63,7 @@ def applyCloverDslashQcu(out: Tensor, psi: Tensor, U: Tensor, set_ptrs: Tensor, 
     context = find_context(set_ptrs, params)
     with context.call(*_fields(out, psi, U, HALF_FERMION)) as (device, psi, U):
         lattice, p = context.lattice(device), context.parity
-        inverse = scaled_inverse(solving.clover_operator(context, lattice, U).site_term, 0.5 / context.kappa)
+        inverse = solving.clover_operator(context, lattice, U).site_term.scaled_inverse(0.5 / context.kappa)
         result, source = view(lattice, HALF_FERMION, out, p), view(lattice, HALF_FERMION, psi, 1 - p)
         kernels.hop_then(result, view(lattice, GAUGE, U), source, bool(context.dagger), inverse)
 

@@ -11,7 +11,7 @@ import torch
 
 from quarkstream.devices import Device, Scalars
 from quarkstream.dirac import WilsonClover
-from quarkstream.dirac.clover import GENERAL_BLOCKS, HERMITIAN_BLOCKS, SiteMatrix
+from quarkstream.dirac.clover import GENERAL_BLOCKS, HERMITIAN_BLOCKS
 from quarkstream.errors import InputError, OutOfMemoryError
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import Element
@@ -44,9 +44,8 @@ class _GivenClover(WilsonClover):
         super().__init__(U, mass=mass, boundary=PERIODIC)
         self.blocks = blocks
 
-    @property
-    def site_term(self) -> SiteMatrix:
-        return SiteMatrix(self.blocks, (self.diagonal, self.diagonal))
+    def prepare_site(self, U: GaugeField) -> Field | None:
+        return self.blocks
 
 
 def _clover_blocks(context: Context, lattice: Lattice, tensors: Sequence[torch.Tensor]) -> Field:

@@ -1,8 +1,21 @@
-"""Krylov methods, eigensolvers and multigrid. The same code runs on every device."""
+"""Krylov methods, eigensolvers and multigrid, for any linear map. The same code runs on every device."""
 
-from quarkstream.solvers.eigen import Eigenpairs, laplacian_eigenpairs, normal_eigenpairs
+from quarkstream.solvers.driver import bicgstab, cg
+from quarkstream.solvers.eigen import Eigenpairs, eigenpairs, normal_eigenpairs
+from quarkstream.solvers.maps import LinearMap, linear_map
 from quarkstream.solvers.multigrid.hierarchy import Multigrid
 from quarkstream.solvers.multishift import multishift_cg
 from quarkstream.solvers.report import SolveReport
 
-__all__ = ["Eigenpairs", "Multigrid", "SolveReport", "laplacian_eigenpairs", "multishift_cg", "normal_eigenpairs"]
+__all__ = [
+    "Eigenpairs",
+    "LinearMap",
+    "Multigrid",
+    "SolveReport",
+    "bicgstab",
+    "cg",
+    "eigenpairs",
+    "linear_map",
+    "multishift_cg",
+    "normal_eigenpairs",
+]

@@ -1,49 +1,52 @@
-"""Solves the Dirac equation: checks the input, and splits the columns into batches that fit."""
+"""Solves a linear system: checks the input, and splits the columns into batches that fit."""
 
 import time
 from functools import partial
 
 from quarkstream import progress
-from quarkstream.arguments import SOLVERS, check_tol, whole_number
-from quarkstream.dirac.wilson import QuarkField, WilsonClover
+from quarkstream.arguments import SOLVERS, check_tol, require_type, whole_number
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F64
-from quarkstream.lattice import blas
+from quarkstream.lattice import Field
+from quarkstream.solvers.maps import LinearMap
 from quarkstream.solvers.memory import batch_width, require_memory
 from quarkstream.solvers.multigrid.hierarchy import Multigrid
 from quarkstream.solvers.refinement import Refinement
-from quarkstream.solvers.report import SolveReport
-from quarkstream.solvers.sources import source_norms
+from quarkstream.solvers.sources import first_solution, source_norms
+from quarkstream.solvers.space import SomeField
 from quarkstream.solvers.strategy import Strategy
-from quarkstream.solvers.system import System
 
 
 def solve(
-    D: WilsonClover,
-    source: QuarkField,
-    tol: float,
+    A: LinearMap,
+    source: SomeField,
+    tol: float = 1e-10,
     *,
-    solver: str | Multigrid,
-    every_slice: bool,
-    max_iterations: int,
-    batch: int | None,
-) -> tuple[QuarkField, SolveReport]:
-    """The work of `WilsonClover.solve`."""
+    solver: str | Multigrid = "auto",
+    guess: Field | None = None,
+    every_slice: bool = True,
+    max_iterations: int = 100_000,
+    batch: int | None = None,
+) -> SomeField:
+    """A⁻¹ source in double precision. `tol` bounds the true relative residual of every column, or this raises.
+
+    `solver` is a name or a `Multigrid`. A good `guess` saves iterations, and is not changed. `every_slice` also holds
+    each time slice's residual to its own solution. `batch` is the most columns to solve together; by default, as many
+    as fit. `last_solve` reports on the solve.
+    """
     started = time.perf_counter()
+    require_type(A, LinearMap, "a solve")
     tol, max_iterations = check_tol(tol), whole_number("max_iterations", max_iterations, 1, 2**63)
     batch = None if batch is None else whole_number("batch", batch, 1)
     if not isinstance(solver, Multigrid) and solver not in SOLVERS:
         raise InputError(f"unknown solver {solver!r}: choose {', '.join(SOLVERS)}")
-    D.check(source)
-    if source.sites.parity is not None:
-        raise InputError("a source must cover both parities")
-    norms = source_norms(source)
-    strategy = Strategy(D, solver, tol)
-    lattice, report = D.lattice, strategy.report
-    least = 192 * source.columns * lattice.local_volume + strategy.fixed_bytes() + strategy.column_bytes()
+    A.update()
+    norms = source_norms(A.space, source)
+    strategy = Strategy(A, solver, tol)
+    lattice, report = A.lattice, strategy.report
+    least = F64.bytes * source.columns * A.space.reals + strategy.fixed_bytes() + strategy.column_bytes()
     require_memory(lattice, least, "the solve")
-    solution = source.like(F64)
-    blas.clear(solution)
+    solution = first_solution(A.space, source, norms, guess)
     first = columns = 0
     while first < source.columns:
         left = source.columns - first
@@ -51,10 +54,9 @@ def solve(
         columns = min(columns, left) or batch_width(
             lattice, min(left, batch or left), strategy.fixed_bytes(), strategy.column_bytes()
         )
-        make_system = partial(System, source=source, solution=solution, first=first, columns=columns)
+        make_system = partial(A.system, source, solution, first, columns)
         strategy.rehearse(make_system, columns)
-        system = make_system(D)
-        refinement = Refinement(system, norms[first : first + columns], tol, every_slice, max_iterations, report)
+        refinement = Refinement(make_system(), norms[first : first + columns], tol, every_slice, max_iterations, report)
         if strategy.finish(refinement, -(-left // columns)):
             report.iterations = max(report.iterations, refinement.iterations)
             report.residual = max(report.residual, refinement.residual)
@@ -63,4 +65,34 @@ def solve(
             columns = 0
     progress.report("solving", 1)
     report.solve_seconds = time.perf_counter() - started - report.setup_seconds
-    return solution, report
+    A.report(report)
+    return solution
+
+
+def cg(
+    A: LinearMap,
+    source: SomeField,
+    tol: float = 1e-10,
+    *,
+    guess: Field | None = None,
+    max_iterations: int = 100_000,
+    batch: int | None = None,
+) -> SomeField:
+    """A⁻¹ source by conjugate gradients: on A itself if it is positive, and otherwise on its normal equations.
+
+    The options are those of `D.solve`, and `A.last_solve` reports on it.
+    """
+    return solve(A, source, tol, solver="cg", guess=guess, max_iterations=max_iterations, batch=batch)
+
+
+def bicgstab(
+    A: LinearMap,
+    source: SomeField,
+    tol: float = 1e-10,
+    *,
+    guess: Field | None = None,
+    max_iterations: int = 100_000,
+    batch: int | None = None,
+) -> SomeField:
+    """A⁻¹ source by BiCGStab with a polynomial preconditioner, which needs no adjoint. Otherwise it is like `cg`."""
+    return solve(A, source, tol, solver="bicgstab", guess=guess, max_iterations=max_iterations, batch=batch)

@@ -1,12 +1,11 @@
-"""Estimates of what a solve will allocate, and the batch of columns that fits."""
+"""Whether work fits the memory of all ranks, and the batch of columns that does."""
 
 from copy import copy
+from math import ceil
 from typing import TypeVar
 
 from quarkstream.devices import Buffer
-from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.errors import OutOfMemoryError
-from quarkstream.kernel.ir import F32, F64
 from quarkstream.lattice import Lattice
 
 MOST_COLUMNS = 16  # wider batches save little more link traffic, and fit the caches worse
@@ -33,21 +32,6 @@ def require_memory(lattice: Lattice, size: float, purpose: str) -> None:
         )
 
 
-def operator_bytes(D: WilsonClover) -> float:
-    """The links and site terms that D has not made yet, in every precision that a solve uses."""
-    kinds = {F64, F32, D.lattice.device.fastest}
-    size = 144 * sum(kind.bytes for kind in kinds if not D.has_links(kind))  # a multigrid set-up makes only some
-    if not D.own.find(("inverse", F32)):
-        blocks = 72 * any(D.clover_coefficients) * sum(kind.bytes for kind in kinds)
-        size += blocks * (2 if D.twisted_mass else 1) + (blocks + 64) * (not D.has_links(F64))
-    return size * D.lattice.local_volume
-
-
-def column_bytes(lattice: Lattice, bytes_per_real: float) -> float:
-    """Of one column's vectors on odd sites."""
-    return 12 * bytes_per_real * lattice.local_volume
-
-
 def batch_width(lattice: Lattice, columns: int, fixed: float, per_column: float) -> int:
     """The widest even batch that fits, evened out over the batches."""
     require_memory(lattice, fixed + per_column, "solving for one column")
@@ -57,7 +41,8 @@ def batch_width(lattice: Lattice, columns: int, fixed: float, per_column: float)
     if columns <= fitting:
         return columns
     fitting = max(fitting // 2 * 2, 1)
-    width = -(-columns // -(-columns // fitting))
+    batches = ceil(columns / fitting)
+    width = ceil(columns / batches)
     return min(width + width % 2, fitting)
 
 

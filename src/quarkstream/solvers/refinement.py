@@ -6,7 +6,7 @@ import numpy as np
 
 from quarkstream import progress
 from quarkstream.errors import ConvergenceError
-from quarkstream.solvers.method import Method
+from quarkstream.solvers.krylov.method import Method
 from quarkstream.solvers.report import SolveReport
 from quarkstream.solvers.system import System
 
@@ -22,17 +22,6 @@ _PATIENCE = 1000  # products without a new best residual, at least, before a met
 Watcher = Callable[[list[float], int], str | None]
 
 
-def launch_everything(system: System, method: Method) -> None:
-    """Each kernel that refining by this method can need, for a rehearsal."""
-    system.residual(method.rhs, np.ones((system.lattice.dims[3], system.columns)))
-    method.start(False)
-    for _ in range(method.size):
-        method.advance()
-        method.finish()
-    system.correct(method.correction, np.zeros(system.columns))
-    system.slice_norms(method.rhs)
-
-
 class Refinement:
     """The state of one batch of columns, which several methods may take turns to improve."""
 
@@ -43,12 +32,13 @@ class Refinement:
         self.norms = np.where(norms > 0, norms, 1.0)
         self.max_iterations, self.report = max_iterations, report
         self.iterations, self.residual = 0, 1.0
+        self.trail: list[float] = []  # of the latest run: the worst relative residual at its start and after each step
 
     def run(self, method: Method, watcher: Watcher | None = None) -> str | None:
         """Improve the solution until it is good. If `method` cannot do that, return the reason."""
         times = self.system.lattice.dims[3]
         scale, resume = _WORKING_NORM / self.norms, False
-        self._watcher, self._trail = watcher, [self.residual]
+        self._watcher, self.trail = watcher, []
         best = {"global": np.inf, "slices": np.inf}
         while True:
             relative = self.system.residual(method.rhs, np.tile(scale, (times, 1))) / self.norms
@@ -56,6 +46,7 @@ class Refinement:
             if not np.isfinite(self.residual):
                 raise ConvergenceError("the operator is not finite: a link is NaN, or the clover term is singular")
             self.report.history.append((self.iterations, self.residual))
+            self.trail = self.trail or [min(self.residual, 1.0)]
             factors, stage, excess = scale, "global", relative / self.tol
             if self.residual <= self.tol:
                 excess, factors, open_slices = self._examine_slices(method)
@@ -100,12 +91,12 @@ class Refinement:
         best, waited, reason = np.inf, 0, None
         while (now > target).any() and not method.exhausted and not reason:
             if self.iterations >= self.max_iterations:
-                raise ConvergenceError(f"the residual was still {self._trail[-1]:.1e} at {self.iterations} iterations")
+                raise ConvergenceError(f"the residual was still {self.trail[-1]:.1e} at {self.iterations} iterations")
             done = method.advance()
             self.iterations += done
             now = np.sqrt(method.residual2.get())
             worst = float(np.max(now[wanted] / first[wanted] * np.minimum(excess[wanted] * self.tol, self.residual)))
-            self._trail.append(worst)
+            self.trail.append(worst)
             best, waited = (worst, 0) if worst < 0.99 * best else (best, waited + done)
             if not np.isfinite(now[wanted]).all():
                 reason = "the iteration overflowed"
@@ -113,7 +104,7 @@ class Refinement:
                 reason = f"the residual stalled at {best:.1e}"
             else:
                 progress.report("solving", 0.99 * np.log(max(best, self.tol)) / np.log(self.tol))
-                reason = self._watcher(self._trail, done * method.products_per_iteration) if self._watcher else None
+                reason = self._watcher(self.trail, done * method.products_per_iteration) if self._watcher else None
         method.finish()
         self.system.correct(method.correction, np.where(now < first, 1 / scale, 0))
         return reason

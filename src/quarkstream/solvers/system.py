@@ -1,118 +1,141 @@
 """The double-precision side of a solve: the true residual, and the solution that corrections are added to."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from quarkstream.devices import Buffer, Kernel, Scalars, Sites
-from quarkstream.dirac.clover import SiteMatrix
-from quarkstream.dirac.hop import hop
-from quarkstream.dirac.links import HopLinks
-from quarkstream.dirac.wilson import WilsonClover, dirac
 from quarkstream.kernel.algebra import norm2, where
-from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import REAL, Element, Layout
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import EVEN, ODD, Field
+from quarkstream.lattice import Field, blas
+from quarkstream.lattice.boundary import TIME, SliceWeights
+from quarkstream.solvers.operator import Operator
+from quarkstream.solvers.space import Space
 
 _TWO_NORMS = Element((2,), False)
 
 
-@dataclass
-class _Columns:
+class Columns(NamedTuple):
     """Inside a kernel: the columns of a field from `first` on."""
 
     field: Any
     first: Any
 
-    def __getitem__(self, x: Site) -> Any:
-        return self.field[x, x.column + self.first]
+    @classmethod
+    def of(cls, field: Field, first: int, count: int) -> "Columns":
+        return cls(field, np.uint32(first) if count < field.columns else 0)
+
+    def __getitem__(self, x: Site) -> Any:  # type: ignore[override]
+        field, first = self
+        return field[x, x.column + first]
 
     def __setitem__(self, x: Site, value: Any) -> None:
-        self.field[x, x.column + self.first] = value
+        field, first = self
+        field[x, x.column + first] = value
 
 
-class _Equation(NamedTuple):
-    source: Any
-    solution: Any
-    first: Any
-    links: HopLinks
-    site_term: SiteMatrix
-    inverse: SiteMatrix
-    adjoint: bool
+class ByTime(NamedTuple):
+    """Inside a kernel: a number for each time slice and column."""
 
-    @property
-    def b(self) -> _Columns:
-        return _Columns(self.source, self.first)
+    table: Any
+    coordinates: Any
 
-    @property
-    def psi(self) -> _Columns:
-        return _Columns(self.solution, self.first)
-
-    def residual(self, x: Site) -> Any:
-        product = dirac(x, self.site_term, self.links, self.psi, self.adjoint)
-        return self.b[x] - product
+    def at(self, x: Site) -> Any:
+        return self.table[self.coordinates[x][TIME]]
 
 
-@Kernel
-def _solve_even(x: Site, eq: _Equation) -> None:
-    eq.psi[x] = eq.inverse.apply(x, hop(x, eq.links, eq.psi, eq.adjoint) + eq.b[x] * 2, eq.adjoint)
+class SiteNorms(NamedTuple):
+    """Inside a kernel: where the squares of a site's residual and solution go."""
+
+    out: Any
+    index: Any
+
+    def note(self, x: Site, residual: Any, solution: Any) -> None:
+        self.out[self.index[x]] = [norm2(residual), norm2(solution)]
 
 
 @Kernel
-def _odd_residual(x: Site, rhs: Any, eq: _Equation, weights: Any, coordinates: Any, total: Any) -> None:
-    residual = eq.residual(x)
-    total.accumulate(norm2(residual))
-    rhs[x] = eq.inverse.apply(x, residual, eq.adjoint) * (2 * weights[coordinates[x][3]])
+def _correct(x: Site, correction: Any, factor: Any, solution: Columns, mask: SliceWeights) -> None:
+    solution[x] = where(factor[x] > 0, solution[x] + correction[x] * (factor[x] * mask.at(x)), solution[x])
 
 
-@Kernel
-def _site_norms(x: Site, index: Any, out: Any, eq: _Equation) -> None:
-    out[index[x]] = [norm2(eq.residual(x)), norm2(eq.psi[x])]
+class System(ABC):
+    """A solution = source, for `columns` of them from `first` on."""
 
-
-@Kernel
-def _correct(x: Site, correction: Any, factor: Any, solution: Any, first: Any) -> None:
-    psi = _Columns(solution, first)
-    psi[x] = where(factor[x] > 0, psi[x] + correction[x] * factor[x], psi[x])
-
-
-class System:
-    """D solution = source, for `columns` of them from `first` on. The even sites follow from the odd ones."""
-
-    def __init__(self, D: WilsonClover, source: Field, solution: Field, first: int, columns: int) -> None:
-        self.lattice, self.device, self.columns = D.lattice, D.lattice.device, columns
-        operator = (D.links(F64, columns), D.site_term, D.site_inverse(F64), D.is_adjoint)
-        self._equation = _Equation(source, solution, np.uint32(first) if columns < source.columns else 0, *operator)
+    def __init__(self, space: Space, source: Field, solution: Field, first: int, columns: int) -> None:
+        self.space, self.lattice, self.device, self.columns = space, space.lattice, space.lattice.device, columns
+        self.source, self.solution = Columns.of(source, first, columns), Columns.of(solution, first, columns)
         self._total, self._factor = Scalars(self.device, columns), Scalars(self.device, columns)
 
+    @abstractmethod
+    def launch_residual(self, rhs: Field, weights: ByTime, total: Scalars) -> None:
+        """Sum the square of the true residual, and make `rhs` the reduced map's residual times the weights."""
+
+    @abstractmethod
+    def launch_site_norms(self, norms: SiteNorms) -> None: ...
+
     def residual(self, rhs: Field, weights: np.ndarray) -> np.ndarray:
-        """The norm of each column's residual. `rhs` becomes that of the Schur system, times weights[t, column]."""
-        lattice, equation, columns = self.lattice, self._equation, self.columns
+        """The norm of each column's residual. `rhs` becomes that of the reduced map, times weights[t, column]."""
         table = self.device.asarray(np.ascontiguousarray(weights, float))
-        by_time = Buffer.wrap(Sites(self.device, len(weights)), REAL, table, columns)
-        _solve_even(equation, over=lattice.parity[EVEN], precision=F64, columns=columns)
-        arguments = (rhs, equation, by_time, lattice.coordinates, self._total)
-        _odd_residual(*arguments, over=lattice.parity[ODD], precision=F64, columns=columns)
-        return np.sqrt(self._total.get()[:columns])
+        by_time = Buffer.wrap(Sites(self.device, len(weights)), REAL, table, self.columns)
+        self.launch_residual(rhs, ByTime(by_time, self.lattice.coordinates), self._total)
+        return np.sqrt(self._total.get())
 
     def correct(self, correction: Field, factors: np.ndarray) -> None:
-        """Add factor * correction to the odd sites. A column with factor 0 may hold anything, even NaN."""
-        equation = self._equation
-        _correct(correction, self._factor.set(factors), equation.solution, equation.first, columns=self.columns)
+        """Add factor * correction on its sites. A column with factor 0 may hold anything, even NaN."""
+        _correct(correction, self._factor.set(factors), self.solution, self.space.mask, columns=self.columns)
 
     def slice_norms(self, scratch: Field) -> np.ndarray:
-        """The norms of the full system's residual and of the solution, with axes [which, t, column].
-
-        It overwrites `scratch`, a vector like those of `residual`.
-        """
-        lattice, volume, times = self.lattice, self.lattice.local_volume, self.lattice.local_dims[3]
-        norms = scratch.data.view(float)[: 2 * self.columns * volume]
+        """The norms of the residual and of the solution, with axes [which, t, column]. It may overwrite `scratch`."""
+        lattice, volume, times = self.lattice, self.lattice.local_volume, self.lattice.local_dims[TIME]
+        size = 2 * self.columns * volume
+        norms = scratch.data.view(float)[:size] if scratch.nbytes >= 8 * size else self.device.empty(size, float)
+        if self.space.sites.parity is not None:
+            norms.fill(0)
         layout = Layout.strided(_TWO_NORMS, (self.columns * volume,), 1, volume)
         out = Buffer.wrap(lattice.sites, _TWO_NORMS, norms, self.columns, layout)
-        _site_norms(lattice.natural_index, out, self._equation, precision=F64, columns=self.columns)
-        totals = np.zeros((2, self.columns, lattice.dims[3]))
+        self.launch_site_norms(SiteNorms(out, lattice.natural_index))
+        totals = np.zeros((2, self.columns, lattice.dims[TIME]))
         local = self.device.to_host(norms.reshape(2, self.columns, times, -1).sum(-1))
-        totals[..., lattice.origin[3] : lattice.origin[3] + times] = local
+        totals[..., lattice.origin[TIME] : lattice.origin[TIME] + times] = local
         return np.sqrt(lattice.ranks.sum(totals)).swapaxes(1, 2)
+
+
+def _weigh_residual(x: Site, product: Any, b: Any, mask: SliceWeights, rhs: Any, weights: ByTime, total: Any) -> None:
+    residual = b[x] * mask.at(x) - product
+    total.accumulate(norm2(residual))
+    rhs[x] = residual * weights.at(x)
+
+
+def _note_norms(x: Site, product: Any, b: Any, mask: SliceWeights, solution: Any, norms: SiteNorms) -> None:
+    norms.note(x, b[x] * mask.at(x) - product, solution[x])
+
+
+def batch_of(field: Field, first: int, columns: int) -> Field:
+    """Some columns as a field: a copy, unless they are all."""
+    if columns == field.columns:
+        return field
+    batch = Field.empty(field.sites, field.element, field.precision, columns)
+    blas.copy_columns(batch, 0, field, first, columns)
+    return batch
+
+
+class PlainSystem(System):
+    """For a map that is iterated on as it is."""
+
+    def __init__(self, A: Operator, source: Field, solution: Field, first: int) -> None:
+        super().__init__(A.space, source, solution, first, A.columns)
+        self._A, self._b = A, batch_of(source, first, A.columns)
+        self._whole, self._first = solution, first
+
+    def _current(self) -> Field:
+        return batch_of(self._whole, self._first, self.columns)
+
+    def launch_residual(self, rhs: Field, weights: ByTime, total: Scalars) -> None:
+        self._A.apply(self._current(), _weigh_residual, self._b, self.space.mask, rhs, weights, total)
+
+    def launch_site_norms(self, norms: SiteNorms) -> None:
+        solution = self._current()
+        self._A.apply(solution, _note_norms, self._b, self.space.mask, solution, norms)

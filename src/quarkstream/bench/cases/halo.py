@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from quarkstream.bench.case import Bench, case
 from quarkstream.bench.result import Result
 from quarkstream.dirac import WilsonClover
-from quarkstream.dirac.hop import store
-from quarkstream.dirac.schur import SchurOperator
 from quarkstream.lattice import GaugeField, Lattice, divided
 from quarkstream.lattice.random import fill_with_signs
 from quarkstream.measure import point_source
+from quarkstream.solvers.operator import store
 
 
 def _compare(bench: Bench, name: str, prepare: Callable[[GaugeField], Callable[[], object]]) -> Result:
@@ -28,7 +27,7 @@ def _compare(bench: Bench, name: str, prepare: Callable[[GaugeField], Callable[[
 @case
 def halo(bench: Bench) -> Iterator[Result]:
     def schur_product(U: GaugeField) -> Callable[[], object]:
-        M = SchurOperator(WilsonClover(U, kappa=bench.kappas[0], csw=bench.csw), bench.device.fastest, 12)
+        M = WilsonClover(U, kappa=bench.kappas[0], csw=bench.csw).even_odd.bind(bench.device.fastest, 12)
         v, out = M.vector(), M.vector()
         fill_with_signs(v, seed=1)
         with M.device.record() as product:

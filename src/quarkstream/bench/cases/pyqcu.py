@@ -8,7 +8,7 @@ from quarkstream.bench.case import Bench, case
 from quarkstream.bench.result import Result
 from quarkstream.dirac.hop import HOP_FLOPS
 from quarkstream.dirac.wilson import bare_mass
-from quarkstream.solvers.krylov import DEGREE
+from quarkstream.solvers.attempts import DEGREE
 
 
 @case

@@ -7,8 +7,9 @@ import numpy as np
 
 from quarkstream.devices.simulated.device import SimulatedDevice
 from quarkstream.devices.simulated.planning import Prediction
-from quarkstream.dirac.hop import HOP_FLOPS, apply_hop
+from quarkstream.dirac.hop import HOP_FLOPS, hop
 from quarkstream.dirac.links import Form, HopLinks
+from quarkstream.dirac.stencil import Hop, apply_hop
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import Type
 from quarkstream.kernel.storage import SPINOR, Element
@@ -29,7 +30,7 @@ def hop_arguments(device: SimulatedDevice, dims: Sequence[int], precision: Type,
     def field(parity: int, element: Element, columns: int) -> Field:
         return Field(lattice.parity[parity], element, precision, columns, data=np.empty(0, precision.dtype))
 
-    return field(EVEN, SPINOR, columns), HopLinks(field(EVEN, matrices, 1)), field(ODD, SPINOR, columns)
+    return field(EVEN, SPINOR, columns), Hop(hop, HopLinks(field(EVEN, matrices, 1))), field(ODD, SPINOR, columns)
 
 
 def predict_hop(

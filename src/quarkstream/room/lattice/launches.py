@@ -10,7 +10,6 @@ from quarkstream.devices import Buffer, Device, Sites
 from quarkstream.devices.device import Step
 from quarkstream.dirac.clover import HERMITIAN_BLOCKS, SiteMatrix
 from quarkstream.dirac.links import Form, HopLinks
-from quarkstream.dirac.schur import SchurOperator
 from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.errors import InputError
 from quarkstream.kernel.halo import UNIT, Stencil
@@ -18,11 +17,11 @@ from quarkstream.kernel.ir import F16, F32, F64, Type, widest
 from quarkstream.kernel.storage import SPINOR, Element, Layout
 from quarkstream.kernel.trace import Trace
 from quarkstream.lattice import ODD, Field, GaugeField, Lattice
-from quarkstream.solvers.bicgstab import BiCGStab
-from quarkstream.solvers.cg import ConjugateGradient
-from quarkstream.solvers.krylov import DEGREE
-from quarkstream.solvers.method import Method
-from quarkstream.solvers.polynomial import PolynomialInverse
+from quarkstream.solvers.attempts import DEGREE
+from quarkstream.solvers.krylov.bicgstab import BiCGStab
+from quarkstream.solvers.krylov.cg import NormalEquations
+from quarkstream.solvers.krylov.method import Method
+from quarkstream.solvers.krylov.polynomial import PolynomialInverse
 
 WORKS = ("hop", "bicgstab", "cg")
 PRECISIONS = {"fp16": F16, "fp32": F32, "fp64": F64}
@@ -80,15 +79,15 @@ class _Unfilled(WilsonClover):
         return self.shared.get(precision, lambda: HopLinks(Field.empty(self.lattice, Form.WHOLE.value, precision)))
 
     def site_inverse(self, precision: Type) -> SiteMatrix:
-        return self.own.get(precision, lambda: SiteMatrix(Field.empty(self.lattice, HERMITIAN_BLOCKS, precision)))
+        return self.memo.get(precision, lambda: SiteMatrix(Field.empty(self.lattice, HERMITIAN_BLOCKS, precision)))
 
 
 def _method(work: str, D: WilsonClover, precision: Type, columns: int) -> Method:
-    M = SchurOperator(D, widest([F32, precision]), columns)
+    M = D.even_odd.bind(widest([F32, precision]), columns)
     if work == "cg":
-        return ConjugateGradient(M)
+        return NormalEquations(M)
     roots = [1 + 1j] * DEGREE  # run-time numbers: their values do not change the kernels
-    return BiCGStab(M, PolynomialInverse(SchurOperator(D, precision, columns), roots), DEGREE)
+    return BiCGStab(M, PolynomialInverse(D.even_odd.bind(precision, columns), roots), DEGREE)
 
 
 def _launch(trace: Trace, times: float, coverage: float) -> Launch:
@@ -126,6 +125,8 @@ def record(work: str, precision: str = "fp32", columns: int = 12) -> Workload:
     device, kind, repeats = _Recorder(), PRECISIONS[precision], 1
     lattice = Lattice((2, 2, 2, 2), device)
     D = _Unfilled(GaugeField.empty(lattice), kappa=0.125, csw=1)
+    D.update()
+    device.ran.clear()
     if work == "hop":
         D.hop(Field.empty(lattice.parity[ODD], SPINOR, kind, columns))
     else:

@@ -1,6 +1,6 @@
 """Lowest eigenpairs, by Chebyshev-filtered subspace iteration."""
 
-from quarkstream.solvers.eigen.problems import laplacian_eigenpairs, normal_eigenpairs
+from quarkstream.solvers.eigen.problems import eigenpairs, normal_eigenpairs
 from quarkstream.solvers.eigen.subspace import Eigenpairs
 
-__all__ = ["Eigenpairs", "laplacian_eigenpairs", "normal_eigenpairs"]
+__all__ = ["Eigenpairs", "eigenpairs", "normal_eigenpairs"]

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from quarkstream.kernel.storage import SPINOR, Element, Layout
+from quarkstream.kernel.storage import Element, Layout
 from quarkstream.lattice import Field, Lattice
 
 
 class Basis:
-    """`array` has axes [vector, t, the rest]. Kernels see it in blocks: spinor fields of a fixed number of columns.
+    """`array` has axes [vector, t, the rest]. Kernels see it in blocks: fields of a fixed number of columns.
 
-    So one compiled kernel serves any number of vectors, and four colour vectors share each link that it reads.
+    So one compiled kernel serves any number of vectors. A spinor field can hold four colour vectors in each column,
+    which then share each link that is read. Vectors of one parity are zero on the other.
     """
 
     def __init__(self, lattice: Lattice, element: Element, size: int) -> None:
@@ -29,7 +30,8 @@ class Basis:
 
     def _block(self, first: int, field: Field) -> tuple[Any, Layout]:
         per_column = prod(field.element.shape) // prod(self.element.shape)
-        strides = ((3 if self.element == SPINOR else self._length), 1)[-len(field.element.shape) :]
+        shape = self.element.shape
+        strides = (self._length,) * (per_column > 1) + tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
         layout = Layout.strided(field.element, strides, prod(self.element.shape), per_column * self._length)
         return self.array[first : first + per_column * field.columns], layout
 
@@ -38,7 +40,10 @@ class Basis:
         field.read_from(*self._block(first, field))
 
     def store(self, first: int, field: Field) -> None:
-        field.write_to(*self._block(first, field))
+        array, layout = self._block(first, field)
+        if field.sites.parity is not None:
+            array.fill(0)
+        field.write_to(array, layout)
 
 
 class Rayleigh:

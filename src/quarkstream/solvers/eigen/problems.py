@@ -1,50 +1,38 @@
-"""The operators whose low modes physicists want."""
+"""The low modes of any linear map."""
 
 from typing import Any
 
 from quarkstream.arguments import require_type
-from quarkstream.devices import Kernel
-from quarkstream.dirac.laplace import spatial_neighbours, spins_as_columns
-from quarkstream.dirac.wilson import WilsonClover, dirac
+from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F64
-from quarkstream.kernel.storage import COLOUR_VECTOR, SPINOR
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field, GaugeField
-from quarkstream.lattice.reordering import launch_both_parities
+from quarkstream.lattice import Field
 from quarkstream.solvers.eigen.subspace import Eigenpairs, Problem, lowest_eigenpairs
+from quarkstream.solvers.maps import LinearMap
+
+_COLUMNS = 12
 
 
-@Kernel
-def _laplace_step(x: Site, out: Any, U: Any, v: Any, a: Any, b: Any, c: Any) -> None:
-    out[x] = spatial_neighbours(x, U, v) * -a + v[x] * (b + 6 * a) + out[x] * c
+def _three_terms(x: Site, product: Any, out: Any, v: Any, a: Any, b: Any, c: Any) -> None:
+    out[x] = product * a + v[x] * b + out[x] * c
 
 
-def laplacian_eigenpairs(U: GaugeField, count: int, tol: float = 1e-10, *, seed: int = 0) -> Eigenpairs:
-    """The lowest eigenpairs of minus the Laplacian, on every time slice at once. `values` has axes [mode, t].
-
-    `vectors` is a field of colour vectors, orthonormal on each slice. `tol` bounds every |A v - value v|.
-    """
-    require_type(U, GaugeField, "laplacian_eigenpairs")
-
-    def step(out: Field, v: Field, a: float, b: float, c: float) -> None:
-        launch_both_parities(*_laplace_step.trace(spins_as_columns(out), U, spins_as_columns(v), a, b, c))
-
-    return lowest_eigenpairs(Problem("the Laplacian", step, 4, U.lattice, COLOUR_VECTOR, True), count, tol, seed)
-
-
-@Kernel
-def _normal_step(
-    x: Site, out: Any, site_term: Any, links: Any, Dv: Any, v: Any, a: Any, b: Any, c: Any, adjoint: bool
-) -> None:
-    out[x] = dirac(x, site_term, links, Dv, adjoint) * a + v[x] * b + out[x] * c
-
-
-def normal_eigenpairs(D: WilsonClover, count: int, tol: float = 1e-10, *, seed: int = 0) -> Eigenpairs:
-    """The lowest eigenpairs of D†D. `vectors` is a Spinor of `count` columns. `tol` bounds every |D†D v - value v|."""
-    require_type(D, WilsonClover, "normal_eigenpairs")
+def eigenpairs(A: LinearMap, count: int, tol: float = 1e-10, *, seed: int = 0) -> Eigenpairs:
+    """The lowest eigenpairs of a positive map. `vectors` has `count` columns. `tol` bounds every |A v - value v|."""
+    require_type(A, LinearMap, "eigenpairs")
+    if not A.is_positive:
+        raise InputError(f"eigenpairs needs a positive map, which this {type(A).__name__} is not: take its .normal")
+    A.update()
+    operator = A.bind(F64, _COLUMNS)
 
     def step(out: Field, v: Field, a: float, b: float, c: float) -> None:
-        operator = (D.site_term, D.links(F64, v.columns))
-        launch_both_parities(*_normal_step.trace(out, *operator, D @ v, v, a, b, c, not D.is_adjoint))
+        operator.apply(v, _three_terms, out, v, a, b, c)
 
-    return lowest_eigenpairs(Problem("D†D", step, 12, D.lattice, SPINOR, False), count, tol, seed)
+    problem = Problem("the operator", step, _COLUMNS, A.space, A.space.element, False)
+    return lowest_eigenpairs(problem, count, tol, seed)
+
+
+def normal_eigenpairs(D: LinearMap, count: int, tol: float = 1e-10, *, seed: int = 0) -> Eigenpairs:
+    """The lowest eigenpairs of D†D."""
+    require_type(D, LinearMap, "normal_eigenpairs")
+    return eigenpairs(D.normal, count, tol, seed=seed)

@@ -9,12 +9,12 @@ import numpy as np
 from quarkstream import progress
 from quarkstream.arguments import real_number, whole_number
 from quarkstream.errors import ConvergenceError, InputError
-from quarkstream.kernel.storage import SPINOR, Element
-from quarkstream.lattice import Field, Lattice, Spinor
-from quarkstream.lattice.random import fill_with_signs
+from quarkstream.kernel.storage import Element
+from quarkstream.lattice import Field, Lattice
 from quarkstream.solvers.eigen.basis import Basis, Rayleigh
 from quarkstream.solvers.eigen.chebyshev import Step, chebyshev_filter, growth_rate, upper_bound
 from quarkstream.solvers.memory import fits
+from quarkstream.solvers.space import Space
 
 MAX_COUNT = 1024  # the columns of one field
 _MAX_DEGREE = 2000
@@ -35,15 +35,23 @@ class Eigenpairs:
 
 class Problem(NamedTuple):
     name: str
-    step: Step  # it acts on spinor fields of `columns` columns, which hold vectors of `element`
+    step: Step  # it acts on fields of `space` with `columns` columns, each of which holds vectors of `element`
     columns: int
-    lattice: Lattice
+    space: Space
     element: Element
     by_slice: bool  # whether the operator keeps time slices apart
 
     @property
+    def lattice(self) -> Lattice:
+        return self.space.lattice
+
+    @property
+    def vectors_per_column(self) -> int:
+        return self.space.element.components // self.element.components
+
+    @property
     def dimension(self) -> int:
-        return prod(self.element.shape) * prod(self.lattice.dims[: 3 if self.by_slice else 4])
+        return self.space.dimension // self.vectors_per_column // (self.lattice.dims[3] if self.by_slice else 1)
 
 
 def _choose_filter(
@@ -68,10 +76,10 @@ class _Subspace:
 
     def __init__(self, problem: Problem, seed: int, size: int) -> None:
         self.problem, self.seed, self.size = problem, seed, 0
-        self.width = problem.columns * 12 // prod(problem.element.shape)  # vectors in a block
+        self.width = problem.columns * problem.vectors_per_column  # vectors in a block
         problem.lattice.device.require(self.bytes_for(size), f"a search among {size} eigenvectors")
-        self._v, self._w = (Spinor.zeros(problem.lattice, columns=problem.columns) for _ in range(2))
-        fill_with_signs(self._v, seed)
+        self._v, self._w = (problem.space.vector(columns=problem.columns) for _ in range(2))
+        problem.space.randomise(self._v, seed)
         self.upper = upper_bound(problem.step, self._v, self._w)
         if not np.isfinite(self.upper):
             raise InputError(f"{problem.name} has no eigenvalues: the gauge field is not finite")
@@ -88,7 +96,7 @@ class _Subspace:
         self.V = self.V.widened(self.size)
         self.AV = self.AV.widened(self.size)
         for first in new:
-            fill_with_signs(self._v, self.seed, first)
+            self.problem.space.randomise(self._v, self.seed, first)
             self._keep(first)
 
     def _keep(self, first: int) -> None:
@@ -147,8 +155,7 @@ def lowest_eigenpairs(problem: Problem, count: int, tol: float, seed: int) -> Ei
     space = _Subspace(problem, seed, count + max(count // 4, 8))
     values, residuals, applications = _converge(space, count, tol)
     del space.AV
-    kind = Spinor if problem.element == SPINOR else Field
-    vectors = kind.empty(problem.lattice, problem.element, columns=count)
+    vectors = problem.space._replace(element=problem.element).vector(columns=count)
     space.V.load(0, vectors)
     wanted = (slice(count), slice(None) if problem.by_slice else 0)
     return Eigenpairs(values.T[wanted], vectors, residuals.T[wanted], applications)

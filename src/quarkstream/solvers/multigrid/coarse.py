@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quarkstream.devices import Kernel
+from quarkstream.devices import Kernel, factorisations
 from quarkstream.devices.blocks import BlockMatrices, Rows
-from quarkstream.dirac.hop import Finish
 from quarkstream.kernel.ir import F16, F32, Type
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import EVEN, ODD
 from quarkstream.solvers.multigrid.dense import daggered, product
 from quarkstream.solvers.multigrid.grid import Grid
+from quarkstream.solvers.operator import Finish
 
 
 class CoarseMatrices(NamedTuple):
@@ -40,7 +40,7 @@ class CoarseOperator:
         if mass_shift or twisted_mass:
             shift = mass_shift + 1j * (-twisted_mass if adjoint else twisted_mass) * grid.gamma5
             site = site + device.asarray(np.diag(shift).astype(np.complex64))
-        inverse = xp.linalg.inv(site)
+        inverse = factorisations.inverse(device, site)
         hops = product(device, inverse[:, None], oriented(matrices.hops()))
         self.odd_site_term = site[grid.half :]
         self.site_inverse = BlockMatrices(device, inverse[:, None])

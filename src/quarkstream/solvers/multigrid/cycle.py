@@ -5,15 +5,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from quarkstream.devices.blocks import BlockMatrices, Rows
-from quarkstream.dirac.schur import SchurOperator
-from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.kernel.ir import F32
 from quarkstream.lattice import EVEN, ODD, Field, blas
-from quarkstream.solvers.fgmres import FlexibleGmres
+from quarkstream.solvers.krylov.fgmres import FlexibleGmres
+from quarkstream.solvers.krylov.polynomial import relax
 from quarkstream.solvers.memory import overlaid
+from quarkstream.solvers.multigrid.capability import Coarsenable
 from quarkstream.solvers.multigrid.coarse import CoarseOperator, CoarseSchur
 from quarkstream.solvers.multigrid.fine import FineTransfer
-from quarkstream.solvers.polynomial import relax
 
 # On vectors smaller than this a GPU outruns Python, so the whole cycle is replayed, at the price of two copies.
 _LAUNCH_BOUND_BYTES = 2**28
@@ -68,15 +67,15 @@ class Cycle:
     """
 
     def __init__(
-        self, D: WilsonClover, transfer: FineTransfer, levels: Sequence[Level], roots: Sequence[complex], columns: int
+        self, D: Coarsenable, transfer: FineTransfer, levels: Sequence[Level], roots: Sequence[complex], columns: int
     ) -> None:
         self.transfer, self.roots = transfer, roots
-        self.coarse, self.outer = CoarseSolver(levels, columns), SchurOperator(D, F32, columns)
-        self.M = SchurOperator(D, D.lattice.device.fastest, columns)
-        self.M.even = overlaid(self.M.even, self.outer.even)
-        self._site_term, self._work = D.site_term_in(self.M.precision), transfer.workspace(columns, self.outer.even)
+        self.coarse, self.outer = CoarseSolver(levels, columns), D.reduced.bind(F32, columns)
+        self.M = D.reduced.bind(D.lattice.device.fastest, columns)
+        self.M.scratch, self._adjoint = overlaid(self.M.scratch, self.outer.scratch), D.is_adjoint
+        self._site_term, self._work = D.site_term_in(self.M.precision), transfer.workspace(columns, self.outer.scratch)
         self._recorded = None
-        if self.M.device.is_gpu and self.M.even.nbytes < _LAUNCH_BOUND_BYTES:
+        if self.M.device.is_gpu and self.M.scratch.nbytes < _LAUNCH_BOUND_BYTES:
             out, v = self.M.vector(), self.M.vector()
             with self.M.device.record() as program:
                 self._run(out, v)
@@ -85,7 +84,7 @@ class Cycle:
     def stages(self, out: Field, v: Field) -> dict[str, Callable[[], Any]]:
         coarse, work = self.coarse, self._work
         return {
-            "restrict": lambda: self.transfer.restrict(coarse.rhs, v, work, self._site_term, self.M.is_adjoint),
+            "restrict": lambda: self.transfer.restrict(coarse.rhs, v, work, self._site_term, self._adjoint),
             "coarse": coarse.solve,
             "prolong": lambda: self.transfer.prolong(out, coarse.solution, work),
             "smooth": lambda: relax(self.M, self.roots, out, v),

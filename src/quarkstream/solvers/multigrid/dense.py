@@ -3,17 +3,17 @@
 CuPy compiles a kernel for each new mix of operation, types and strides, so the set-up keeps to these few.
 """
 
+from functools import reduce
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from quarkstream.devices import Buffer, Device, Kernel, Sites
+from quarkstream.devices import Buffer, Device, Kernel, Sites, factorisations
 from quarkstream.devices.blocks import BlockMatrices, Rows
 from quarkstream.kernel.algebra import where
 from quarkstream.kernel.storage import Element, Layout
 from quarkstream.kernel.tracer import Site
-from quarkstream.solvers.rehearsal import is_rehearsing
 
 
 def gathered(values: Any, index: Any) -> Any:
@@ -45,12 +45,10 @@ def _shifted_conjugate(x: Site, out: Any, overlaps: Any, transposed: Any, diagon
     out[x] = hermitian + [where(x.column == row, shift, 0) for row in range(len(hermitian))]
 
 
-def _normalising_factors(device: Device, overlaps: Any, share: float) -> Any:
-    """For an array [block, row, column]: the inverse of R, where R† R is the overlaps plus a share of their trace."""
+def _triangular_factors(device: Device, overlaps: Any, share: float) -> Any:
+    """For an array [block, row, column]: R, where R† R is the overlaps plus a share of their trace."""
     (blocks, size, _), xp = overlaps.shape, device.xp
     sites, column, conjugates = Sites(device, blocks), Element((size,)), xp.empty_like(overlaps)
-    if is_rehearsing():  # the kernel will not run
-        conjugates[...] = device.asarray(np.eye(size, dtype=np.complex64))
 
     def view(matrices: Any, stride: int, column_stride: int) -> Buffer:
         layout = Layout.strided(column, (stride,), size * size, column_stride)
@@ -58,19 +56,27 @@ def _normalising_factors(device: Device, overlaps: Any, share: float) -> Any:
 
     views = view(overlaps, size, 1), view(overlaps, 1, size), view(overlaps, size + 1, 0)
     _shifted_conjugate(view(conjugates, size, 1), *views, share)
-    return xp.linalg.inv(xp.linalg.cholesky(conjugates).swapaxes(1, 2))
+    return factorisations.cholesky(device, conjugates).swapaxes(1, 2)
 
 
-def orthonormalise(vectors: Rows, blocks: int, passes: int) -> None:
+def orthonormalise(vectors: Rows, blocks: int, passes: int) -> list[Any]:
     """Orthonormalise the columns within each of so many blocks of rows, in place, without waiting for the device.
 
     The products of a Cholesky QR round their operands to 16 bits. That hardly changes the span, and makes even
     parallel vectors independent. Later passes remove what it does to their angles: one is enough for vectors that
-    differ by a percent.
+    differ by a percent. It returns the triangular factor of each pass.
     """
     device, columns = vectors.device, vectors.columns
     matrices, overlaps = vectors.matrix(blocks, -1), Rows.zeros(device, blocks * columns, columns)
+    factors = []
     for share in [1e-5] + [1e-6] * (passes - 1):
         adjoint_blocks(device, matrices).multiply(overlaps, vectors)
-        factors = _normalising_factors(device, overlaps.matrix(blocks, columns), share)
-        BlockMatrices(device, matrices[:, None]).multiply(vectors, Rows.of(device, factors))
+        factors.append(_triangular_factors(device, overlaps.matrix(blocks, columns), share))
+        normalising = factorisations.inverse(device, factors[-1])
+        BlockMatrices(device, matrices[:, None]).multiply(vectors, Rows.of(device, normalising))
+    return factors
+
+
+def original_vectors(factors: list[Any]) -> Any:
+    """What `orthonormalise` was given, in the basis that it made: an array [block, row, column]."""
+    return reduce(lambda total, factor: factor @ total, factors)

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from quarkstream.devices import Device, Scalars
-from quarkstream.dirac.hop import store
-from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.lattice import Field, blas
-from quarkstream.lattice.random import fill_with_signs
-from quarkstream.solvers.krylov import polynomial_roots
-from quarkstream.solvers.method import normalise
+from quarkstream.solvers.attempts import polynomial_roots
+from quarkstream.solvers.krylov.method import normalise
+from quarkstream.solvers.multigrid.capability import Coarsenable
 from quarkstream.solvers.multigrid.cycle import CoarseSolver, Cycle
 from quarkstream.solvers.multigrid.vectors import FILTER_DEGREE, filter_low_modes
+from quarkstream.solvers.operator import store
 
 
 @dataclass
@@ -32,11 +31,11 @@ def _seconds(device: Device, work: Callable[[], object], repeats: int = 4) -> fl
     return seconds() / repeats
 
 
-def _contraction(D: WilsonClover, cycle: Cycle, correction: Field, residual: Field) -> float:
+def _contraction(D: Coarsenable, cycle: Cycle, correction: Field, residual: Field) -> float:
     M = cycle.outer
     error, product, length2 = M.vector(), M.vector(), Scalars(M.device, M.columns)
-    fill_with_signs(error, seed=5)
-    filter_low_modes(M, error, [polynomial_roots(D, FILTER_DEGREE)], 4 * FILTER_DEGREE)
+    M.space.randomise(error, seed=5)
+    filter_low_modes(M, error, [polynomial_roots(D.reduced, FILTER_DEGREE)], 4 * FILTER_DEGREE)
     M.apply(error, store, product)
     blas.norm2_into(product, length2)
     normalise(residual, product, length2)
@@ -47,7 +46,7 @@ def _contraction(D: WilsonClover, cycle: Cycle, correction: Field, residual: Fie
     return float(((error - correction).norm2().sum() / error.norm2().sum()) ** 0.5)
 
 
-def diagnose(D: WilsonClover, cycle: Cycle, setup_seconds: dict[str, float], residuals: list[float]) -> Diagnosis:
+def diagnose(D: Coarsenable, cycle: Cycle, setup_seconds: dict[str, float], residuals: list[float]) -> Diagnosis:
     correction, residual = cycle.M.vector(), cycle.M.vector()
     contraction = _contraction(D, cycle, correction, residual)
     stages = {f"level 0: {name}": work for name, work in cycle.stages(correction, residual).items() if name != "coarse"}

@@ -6,16 +6,13 @@ import numpy as np
 
 from quarkstream.devices import Buffer, Kernel, Sites
 from quarkstream.devices.blocks import ROWS_PER_SITE, BlockMatrices, Rows
-from quarkstream.dirac.clover import SiteMatrix
-from quarkstream.dirac.hop import hop_from
-from quarkstream.dirac.links import HopLinks
-from quarkstream.dirac.wilson import WilsonClover, dirac
 from quarkstream.kernel.ir import F16, F32, NO_SITE
 from quarkstream.kernel.storage import REAL, SPINOR, Layout
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import EVEN, ODD, Field, Lattice, blas
 from quarkstream.solvers.memory import overlaid
 from quarkstream.solvers.multigrid.aggregates import Aggregates
+from quarkstream.solvers.multigrid.capability import Coarsenable, NearestNeighbours
 from quarkstream.solvers.multigrid.coarse import CoarseMatrices
 from quarkstream.solvers.multigrid.dense import adjoint_blocks, orthonormalise
 from quarkstream.solvers.multigrid.grid import DIRECTIONS, Grid
@@ -23,7 +20,7 @@ from quarkstream.solvers.multigrid.vectors import joined
 
 
 @Kernel
-def _to_blocks(x: Site, psi: Any, blocked: Any, places: Any, matrix: SiteMatrix | None, adjoint: bool) -> None:
+def _to_blocks(x: Site, psi: Any, blocked: Any, places: Any, matrix: Any, adjoint: bool) -> None:
     blocked[places[x]] = psi[x] if matrix is None else matrix.apply(x, psi[x], adjoint)
 
 
@@ -66,7 +63,7 @@ class Blocking:
         layout = Layout(offsets, 12 * columns, 2 * pack, pack=pack, column_stride=2)
         return Buffer(vector.sites, SPINOR, vector.precision, columns, layout, vector.data)
 
-    def fill(self, vector: Rows, psi: Field, matrix: SiteMatrix, adjoint: bool) -> None:
+    def fill(self, vector: Rows, psi: Field, matrix: Any, adjoint: bool) -> None:
         _to_blocks(psi, self.by_site(vector), self.places, matrix, adjoint, precision=psi.precision)
 
     def empty_into(self, psi: Field, vector: Rows) -> None:
@@ -88,24 +85,25 @@ class _OneChirality:
         return self.field[x] * self.weights
 
 
-class _InsideOnly(NamedTuple):
-    """Links that are zero where they leave a block. Bit k of `inside` stands for DIRECTIONS[k]."""
+class _Inside(NamedTuple):
+    """1 for the hops that stay within a block, and otherwise 0. Bit k of `bits` stands for DIRECTIONS[k]."""
 
-    links: HopLinks
-    inside: Any
+    bits: Any
 
     def at(self, x: Site, mu: int, sign: int) -> Any:
-        return self.links.at(x, mu, sign) * (self.inside[x] >> DIRECTIONS.index((mu, sign)) & 1).to(F32)
+        return (self.bits[x] >> DIRECTIONS.index((mu, sign)) & 1).to(F32)
 
 
 @Kernel
-def _within_block(x: Site, basis: Any, out: Any, places: Any, chirality: Any, links: Any, term: SiteMatrix) -> None:
-    out[places[x]] = dirac(x, term, links, _OneChirality(basis, chirality), False)
+def _within_block(
+    x: Site, basis: Any, out: Any, places: Any, chirality: Any, D: NearestNeighbours, inside: Any
+) -> None:
+    out[places[x]] = D.within(x, _OneChirality(basis, chirality), inside)
 
 
 @Kernel
-def _across_face(x: Site, basis: Any, out: Any, places: Any, chirality: Any, links: HopLinks, mu: int) -> None:
-    out[places[x]] = hop_from(x, links, _OneChirality(basis, chirality), mu, 1) * 0.5
+def _across_face(x: Site, basis: Any, out: Any, places: Any, chirality: Any, D: NearestNeighbours, mu: int) -> None:
+    out[places[x]] = D.forward(x, _OneChirality(basis, chirality), mu)
 
 
 class _Blocks:
@@ -128,17 +126,16 @@ class FineBasis:
         self.basis, self.grid, self.device = basis, grid, basis.device
         self.blocks = blocks = grid.derived("blocks", lambda: _Blocks(grid))
         blocked = blocks.all.blocked(basis)
-        orthonormalise(blocked, blocks.all.blocks, passes=2)
+        self.factors = orthonormalise(blocked, blocks.all.blocks, passes=2)
         blocks.all.empty_into(basis, blocked)
 
-    def galerkin(self, D: WilsonClover) -> CoarseMatrices:
+    def galerkin(self, D: Coarsenable) -> CoarseMatrices:
         """P† D P, without the twisted mass."""
-        blocks, links = self.blocks, D.links(F32, self.basis.columns)
-        site_term = D.site_term_in(self.device.fastest)._replace(diagonal=(D.diagonal, D.diagonal))
+        blocks, parts = self.blocks, D.parts(self.basis.columns)
         # Constant weights halve a kernel's reading, but double its compiling, which only the largest one repays.
         constant, variable = np.eye(2, dtype=int).tolist(), np.eye(2).tolist()
-        site = self._project(blocks.all, _within_block, constant, _InsideOnly(links, blocks.inside), site_term)
-        faces = [self._project(face, _across_face, variable, links, mu) for mu, face in enumerate(blocks.faces)]
+        site = self._project(blocks.all, _within_block, constant, parts, _Inside(blocks.inside))
+        faces = [self._project(face, _across_face, variable, parts, mu) for mu, face in enumerate(blocks.faces)]
         return CoarseMatrices(self.grid, site, self.device.xp.stack(faces, 1))
 
     def _project(self, blocking: Blocking, part: Kernel, chiralities: Any, *arguments: Any) -> Any:
@@ -168,18 +165,22 @@ class FineTransfer:
 
     def basis(self) -> Field:
         """Only its even half is kept as a field. The odd half is what the prolongator makes of unit vectors."""
-        even, device = self._even_basis, self._grid.device
+        units = np.tile(np.eye(self._even_basis.columns, dtype=np.complex64), (self._odd.blocks, 1))
+        return joined(self._even_basis, self.prolonged(self._grid.device.asarray(units)))
+
+    def prolonged(self, coarse: Any) -> Field:
+        """A new field on odd sites, from an array [..., row, column] with as many columns as there are vectors."""
+        even = self._even_basis
         odd = Field.empty(even.lattice.parity[ODD], SPINOR, even.precision, even.columns)
-        units = np.tile(np.eye(even.columns, dtype=np.complex64), (self._odd.blocks, 1))
-        self.prolong(odd, Rows.of(device, device.asarray(units)), self._odd.vector(even.columns))
-        return joined(even, odd)
+        self.prolong(odd, Rows.of(self._grid.device, coarse), self._odd.vector(even.columns))
+        return odd
 
     def workspace(self, columns: int, scratch: Buffer) -> Rows:
         """It shares the memory of `scratch`, unless the blocks have empty slots, which must stay zero."""
         work = self._odd.vector(columns)
         return work if self._odd.has_gaps else overlaid(work, scratch)
 
-    def restrict(self, coarse: Rows, residual: Field, work: Rows, site_term: SiteMatrix, adjoint: bool) -> None:
+    def restrict(self, coarse: Rows, residual: Field, work: Rows, site_term: Any, adjoint: bool) -> None:
         """P† A residual: the Schur operator was divided by A."""
         self._odd.fill(work, residual, site_term, adjoint)
         self._restrictor.multiply(coarse, work)

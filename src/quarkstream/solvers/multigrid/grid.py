@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from quarkstream.devices import factorisations
 from quarkstream.devices.blocks import ROWS_PER_SITE, BlockMatrices, Rows
 from quarkstream.kernel.ir import F32, Type
 from quarkstream.lattice import Lattice
@@ -126,7 +127,7 @@ class Grid:
             matrices = device.asarray(self._on_all_ranks(device.to_host(matrices)))
         dense = self.derived("incidence", self._incidence) @ matrices.reshape(self.volume, len(DIRECTIONS), -1)
         to_even, to_odd = dense.reshape(self.volume, -1, self.rows, self.rows).swapaxes(1, 2).reshape(2, size, size)
-        inverse = device.xp.linalg.inv(device.xp.eye(size, dtype="complex64") - to_odd @ to_even)
+        inverse = factorisations.inverse(device, device.xp.eye(size, dtype="complex64") - to_odd @ to_even)
         strips = inverse[: self.half * self.rows].reshape(-1, 1, 16, size)
         product = BlockMatrices(device, strips, device.xp.zeros(len(strips), "uint32"))
         if ranks.size == 1:

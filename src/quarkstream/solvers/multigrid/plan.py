@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quarkstream.arguments import whole_number
-from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.split import Split
-from quarkstream.solvers.memory import column_bytes, fits, operator_bytes
+from quarkstream.solvers.memory import fits
+from quarkstream.solvers.multigrid.capability import Coarsenable
+from quarkstream.solvers.space import Space
 
 MAX_LEVELS = 4
 _LARGEST_COARSE_BLOCK = 128  # sites; beyond it, one more level converges faster
@@ -38,18 +39,24 @@ class Coarsening(NamedTuple):
     def unknowns(self) -> int:
         return self.volume * self.vectors
 
+    @property
+    def refresh_iterations(self) -> int:
+        """Products that adapt the vectors to slightly changed links."""
+        return max(self.setup_iterations // 6, 1)
+
 
 def restart_length(lattice: Lattice) -> int:
     """Of the outer GMRES, whose vectors are most of a solve's memory. One fewer seldom costs an iteration."""
     return 5 if lattice.volume >= _MEMORY_MATTERS * lattice.ranks.size else 6
 
 
-def solve_column_bytes(lattice: Lattice) -> float:
-    """What a multigrid solve needs for each column."""
-    return column_bytes(lattice, 10 + 2 * restart_length(lattice) * lattice.device.fastest.bytes)
+def solve_column_bytes(space: Space) -> float:
+    """What a multigrid solve needs for each column: GMRES's basis and directions, and the vectors around them."""
+    lattice = space.lattice
+    return space.reals * (10 + 2 * restart_length(lattice) * lattice.device.fastest.bytes)
 
 
-def setup_bytes(D: WilsonClover, plan: Sequence[Coarsening], columns: int = 0) -> float:
+def setup_bytes(D: Coarsenable, plan: Sequence[Coarsening], columns: int = 0) -> float:
     """The most that the set-up, and then a solve of so many columns, need at once beyond what D holds now."""
     lattice, real = D.lattice, D.lattice.device.fastest.bytes
     basis = 24 * plan[0].vectors * lattice.local_volume
@@ -58,10 +65,10 @@ def setup_bytes(D: WilsonClover, plan: Sequence[Coarsening], columns: int = 0) -
     kept = 1.7 * real * basis + coarse  # the even half of the basis, and the odd as prolongator and restrictor
     dense = 40 * plan[-1].unknowns ** 2 if plan[-1].unknowns <= DENSE_LIMIT else 0
     projecting = (2.4 * real + lattice.device.arithmetic(F16).bytes) * basis + coarse / 2
-    return operator_bytes(D) + max(projecting, kept + max(dense, coarse, columns * solve_column_bytes(lattice)))
+    return D.pending_bytes() + max(projecting, kept + max(dense, coarse, columns * solve_column_bytes(D.reduced.space)))
 
 
-def within_memory(D: WilsonClover, plan: list[Coarsening]) -> list[Coarsening]:
+def within_memory(D: Coarsenable, plan: list[Coarsening]) -> list[Coarsening]:
     """The plan, with fewer vectors on the lattice if it would not fit, or would leave room only for narrow batches."""
     if fits(D.lattice, setup_bytes(D, plan, _GOOD_BATCH)):
         return plan

@@ -57,7 +57,8 @@ class CoarseTransfer:
         self.finer, self.grid, self.device = finer, grid, grid.device
         self._blocks = blocks = grid.derived(("blocks", finer), lambda: _Blocks(finer, grid))
         blocked = blocks.chiral_halves.sorted(basis.reshape(2 * finer.count, finer.rows // 2, -1))
-        orthonormalise(Rows.of(self.device, blocked), 2 * grid.count, passes=3)  # these are nearly dependent
+        # These are nearly dependent.
+        self.factors = orthonormalise(Rows.of(self.device, blocked), 2 * grid.count, passes=3)
         self.basis = gathered(blocked, blocks.chiral_halves.places).reshape(basis.shape)
 
     @cached_property

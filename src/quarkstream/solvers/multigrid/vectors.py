@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 
 from quarkstream.devices import Buffer, Kernel, Scalars
-from quarkstream.dirac.hop import apply_hop
-from quarkstream.dirac.schur import SchurOperator
-from quarkstream.dirac.wilson import WilsonClover
 from quarkstream.kernel.algebra import norm2
 from quarkstream.kernel.ir import F32
 from quarkstream.kernel.numbers import Complex
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import EVEN, Field, blas
-from quarkstream.lattice.random import Key, RandomNumbers, fill_with_signs, random_key
-from quarkstream.solvers.arnoldi import arnoldi, gmres_roots
-from quarkstream.solvers.krylov import polynomial_roots
-from quarkstream.solvers.method import HALF_NORM, Operator, normalise
+from quarkstream.lattice import EVEN, Field, Lattice, blas
+from quarkstream.lattice.random import Key, RandomNumbers, random_key
+from quarkstream.solvers.attempts import polynomial_roots
+from quarkstream.solvers.krylov.arnoldi import arnoldi, gmres_roots
+from quarkstream.solvers.krylov.method import HALF_NORM, normalise
+from quarkstream.solvers.maps import LinearMap
+from quarkstream.solvers.multigrid.capability import Coarsenable
 from quarkstream.solvers.multigrid.coarse import CoarseOperator, CoarseSchur
 from quarkstream.solvers.multigrid.plan import Coarsening
+from quarkstream.solvers.operator import Product
 
 FILTER_DEGREE = 16
 _SLOW_BYTES = 2**30
@@ -51,7 +51,7 @@ def worst_residual(residual2: Scalars) -> float:
 
 
 def filter_low_modes(
-    M: Operator, vectors: Buffer, polynomials: Iterable[list[complex]], products: int, tolerance: float = 0
+    M: Product, vectors: Buffer, polynomials: Iterable[list[complex]], products: int, tolerance: float = 0
 ) -> Scalars:
     """Multiply by the polynomials with these roots in turn, again and again. What survives, M nearly annihilates.
 
@@ -85,30 +85,41 @@ def filter_low_modes(
     return residual2
 
 
-def _fine_polynomials(D: WilsonClover, products: int) -> Iterator[list[complex]]:
+def _fine_polynomials(schur: LinearMap, products: int) -> Iterator[list[complex]]:
     """The GMRES polynomial for noise, then that for what it leaves of the noise.
 
     The second has roots nearer zero. Taking turns, 64 products filter better than 96 with the first alone.
     """
-    yield (first := polynomial_roots(D, min(FILTER_DEGREE, products)))
+    yield (first := polynomial_roots(schur, min(FILTER_DEGREE, products)))
     # A shorter first one leaves too little to fit to, and one round of it too many high modes.
     if len(first) == FILTER_DEGREE and products > 2 * FILTER_DEGREE:
-        M = SchurOperator(D, F32, 1)
+        M = schur.bind(F32, 1)
         rest = M.vector()
-        fill_with_signs(rest, seed=2)
+        M.space.randomise(rest, seed=2)
         filter_low_modes(M, rest, [first], len(first))
         yield gmres_roots(arnoldi(M, rest, FILTER_DEGREE), FILTER_DEGREE)
 
 
-def fine_vectors(D: WilsonClover, step: Coarsening, tolerance: float) -> tuple[Field, Scalars]:
-    """The vectors on the lattice, and their |M v|²."""
-    M = SchurOperator(D, D.lattice.device.fastest, step.vectors)
-    odd = M.vector()
-    fill_with_signs(odd, seed=3)
-    polynomials = _fine_polynomials(D, step.setup_iterations)
-    residual2 = filter_low_modes(M, odd, polynomials, step.setup_iterations, tolerance)
-    apply_hop(M.even, M.links, odd, D.is_adjoint, M.inverse, precision=M.precision)
-    return joined(M.even, odd), residual2
+def fine_vectors(D: Coarsenable, step: Coarsening, tolerance: float, odd: Field | None) -> tuple[Field, Scalars]:
+    """The vectors on the lattice, and their |M v|². They are made from noise, or from the `odd` sites of others."""
+    M = D.reduced.bind(D.lattice.device.fastest, step.vectors)
+    products = step.setup_iterations if odd is None else step.refresh_iterations
+    if odd is None:
+        M.space.randomise(odd := M.vector(), seed=3)
+    residual2 = filter_low_modes(M, odd, _fine_polynomials(D.reduced, products), products, tolerance)
+    D.even_from_odd(odd, M.scratch)
+    return joined(M.scratch, odd), residual2
+
+
+def independent(lattice: Lattice, vectors: Any) -> Any:
+    """Orthogonal combinations of the columns of an array [block, row, column], whose blocks all ranks share.
+
+    Filtered again and again, the vectors would otherwise all become the lowest mode.
+    """
+    device, flat = lattice.device, vectors.reshape(-1, vectors.shape[-1])
+    overlaps = lattice.ranks.sum(device.to_host(flat.conj().T @ flat).astype(complex))
+    lower = np.linalg.cholesky(overlaps + 1e-6 * np.trace(overlaps) * np.eye(len(overlaps)))
+    return flat @ device.asarray((HALF_NORM * np.linalg.inv(lower).conj().T).astype(np.complex64))
 
 
 def joined(even: Field, odd: Field) -> Field:
@@ -132,16 +143,20 @@ def coarse_hessenberg(operator: CoarseOperator, steps: int) -> np.ndarray:
 
 
 def coarse_vectors(
-    operator: CoarseOperator, hessenberg: Callable[[], np.ndarray], step: Coarsening, tolerance: float
+    operator: CoarseOperator, hessenberg: Callable[[], np.ndarray], step: Coarsening, tolerance: float, start: Any
 ) -> tuple[Any, Scalars]:
-    """The vectors on a coarse level as an array [site, row, vector], and their |M v|²."""
+    """The vectors on a coarse level as an array [site, row, vector], and their |M v|². They may `start` from others."""
     M, grid = CoarseSchur(operator, step.vectors), operator.grid
     basis, even, odd = grid.full_vector(step.vectors)
-    _coarse_noise(odd, random_key(2, M.lattice.ranks.rank))
+    products = step.setup_iterations if start is None else step.refresh_iterations
+    if start is None:
+        _coarse_noise(odd, random_key(2, M.lattice.ranks.rank))
+    else:
+        basis.matrix(grid.count, grid.rows)[...] = start.reshape(grid.count, grid.rows, -1)
 
     def polynomials() -> Iterator[list[complex]]:  # fitted once the filter is ready, as that waits for the device
-        yield gmres_roots(hessenberg(), min(FILTER_DEGREE, step.setup_iterations))
+        yield gmres_roots(hessenberg(), min(FILTER_DEGREE, products))
 
-    residual2 = filter_low_modes(M, odd, polynomials(), step.setup_iterations, tolerance)
+    residual2 = filter_low_modes(M, odd, polynomials(), products, tolerance)
     operator.hop_to[EVEN].multiply(even, odd)
     return basis.matrix(grid.count, grid.rows), residual2

@@ -30,7 +30,7 @@ def command(
         raise InputError(f"--precision must be 32 or 64, not {precision}")
     whole_number("--columns", columns, 1, MAX_COLUMNS)
     from quarkstream.devices.simulated.device import SimulatedDevice
-    from quarkstream.dirac.hop import apply_hop
+    from quarkstream.dirac.stencil import apply_hop
     from quarkstream.kernel.ir import F32, F64
     from quarkstream.room.lattice.hop import hop_arguments, predict_hop
 

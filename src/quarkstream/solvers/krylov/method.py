@@ -3,12 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Protocol
 
-from quarkstream.devices import Buffer, Device, Kernel, Scalars
-from quarkstream.dirac.hop import Finish
+from quarkstream.devices import Buffer, Kernel, Scalars
 from quarkstream.kernel.algebra import norm2, where
-from quarkstream.kernel.ir import F32, F64, Type
+from quarkstream.kernel.ir import F32, F64
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Lattice
 
 # A vector is scaled to this norm before it is rounded to 16 bits. A point source then cannot overflow, and the entries
 # of a spread-out vector are normal numbers on any lattice that fits a GPU.
@@ -16,20 +14,6 @@ HALF_NORM = 64.0
 
 # How far a recursively updated residual can be trusted to fall before it is recomputed in double precision.
 REACH = {F32: 2e-4, F64: 1e-12}
-
-
-class Operator(Protocol):
-    """A linear map on batches of vectors."""
-
-    lattice: Lattice
-    device: Device
-    precision: Type
-    columns: int
-
-    def vector(self, precision: Type | None = None) -> Any: ...
-
-    def apply(self, v: Any, finish: Finish, *arguments: Any) -> None:
-        """Call finish(x, (M v)(x), *arguments) in a kernel. It may overwrite v."""
 
 
 class Scaled(NamedTuple):
@@ -66,12 +50,6 @@ class Method(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """Bring `correction` up to date."""
-
-
-def store_with_norm(x: Site, product: Any, out: Any, total: Any) -> None:
-    """A Finish."""
-    out[x] = product
-    total.accumulate(norm2(product))
 
 
 def ratio(numerator: Any, denominator: Any) -> Any:

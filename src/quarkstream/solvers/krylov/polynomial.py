@@ -6,14 +6,15 @@ from typing import Any
 from quarkstream.devices import Buffer, Kernel, Scalars
 from quarkstream.kernel.algebra import where
 from quarkstream.kernel.tracer import Site
-from quarkstream.solvers.method import HALF_NORM, Operator, Scaled
+from quarkstream.solvers.krylov.method import HALF_NORM, Scaled
+from quarkstream.solvers.operator import Product
 
 
 def _richardson(x: Site, product: Any, guess: Any, rhs: Any, step: Any) -> None:
     guess[x] = guess[x] + (rhs[x] - product) * step
 
 
-def relax(M: Operator, roots: Sequence[complex], guess: Buffer, rhs: Buffer) -> None:
+def relax(M: Product, roots: Sequence[complex], guess: Buffer, rhs: Buffer) -> None:
     """Multiply the error of `guess` by the polynomial with these roots."""
     for root in roots:
         M.apply(guess, _richardson, guess, rhs, 1 / root)
@@ -36,7 +37,9 @@ def _first_step(x: Site, guess: Any, rhs: Any, v: Any, scale: Any, step: Any) ->
 class PolynomialInverse:
     """A preconditioner of two or more roots, applied in the precision of M."""
 
-    def __init__(self, M: Operator, roots: Sequence[complex]) -> None:
+    vectors = 3  # for the two calls in an iteration of BiCGStab
+
+    def __init__(self, M: Product, roots: Sequence[complex]) -> None:
         self.M, self.roots = M, roots
         self._rhs, self._down = M.vector(), Scalars(M.device, M.columns)
 

@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from quarkstream.devices import Kernel, Scalars
+from quarkstream.devices import Kernel
 from quarkstream.kernel.algebra import inner, norm2, where
 from quarkstream.kernel.storage import COMPLEX, REAL
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, blas
 from quarkstream.lattice.random import fill_with_signs
-from quarkstream.solvers.method import REACH, Method, Operator, Preconditioner, Scaled, ratio
+from quarkstream.solvers.krylov.method import REACH, Method, Preconditioner, Scaled, ratio
+from quarkstream.solvers.operator import Operator
 
 
 class _Coefficients(NamedTuple):
@@ -81,17 +82,18 @@ def _full_step(x: Site, correction: Any, r: Any, p: Any, v: Any, t: Any, kp: Any
 
 class BiCGStab(Method):
     name = "bicgstab"
+    vectors = 5
 
     def __init__(self, M: Operator, preconditioner: Preconditioner | None = None, degree: int = 1) -> None:
         self.reach, self.products_per_iteration = REACH[M.precision], 2 * degree
         self.rhs, self.correction, self._p, v, t = (M.vector() for _ in range(5))
         r, p = self.rhs, self._p
-        ones = None if preconditioner else Scalars(M.device, M.columns).set(1)
+        ones = None if preconditioner else M.scalars().set(1)
         # A random shadow residual does not break down on point sources, and one column serves all.
         self._shadow = shadow = Field.empty(r.sites, r.element, r.precision)
         fill_with_signs(shadow, seed=1)
         elements = (REAL if name.endswith("2") else COMPLEX for name in _Coefficients._fields)
-        self._c = c = _Coefficients(*(Scalars(M.device, M.columns, element) for element in elements))
+        self._c = c = _Coefficients(*(M.scalars(element) for element in elements))
         self.residual2 = c.r2
         with M.device.record() as self._iteration:
             kp = preconditioner(p, c.p2) if preconditioner else Scaled(p, ones)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from quarkstream.devices import Buffer, Kernel, Program, Scalars
-from quarkstream.dirac.hop import store
 from quarkstream.kernel.algebra import inner, norm2
 from quarkstream.kernel.ir import F16, F32, Type
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import blas
-from quarkstream.solvers.method import HALF_NORM, REACH, Method, Operator, normalise, ratio
+from quarkstream.solvers.krylov.method import HALF_NORM, REACH, Method, normalise, ratio
+from quarkstream.solvers.operator import Product, store
 
 
 @Kernel
@@ -59,7 +59,7 @@ class FlexibleGmres(Method):
     name = "multigrid"
     products_per_iteration = 50  # what a cycle is worth, for noticing a stall
 
-    def __init__(self, M: Operator, preconditioner: Callable[[Any, Any], None], size: int, precision: Type) -> None:
+    def __init__(self, M: Product, preconditioner: Callable[[Any, Any], None], size: int, precision: Type) -> None:
         self.M, self.preconditioner, self.size, self.precision = M, preconditioner, size, precision
         self.reach = 1e-3 if precision is F16 else REACH[F32]
         self.rhs = self.correction = M.vector()

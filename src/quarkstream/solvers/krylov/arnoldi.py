@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from quarkstream.devices import Buffer, Kernel, Scalars
-from quarkstream.devices.work import least_bytes
 from quarkstream.kernel.algebra import index_below, inner, norm2, where
 from quarkstream.kernel.storage import Element, Layout
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import blas
-from quarkstream.solvers.method import HALF_NORM, Operator, normalised
-from quarkstream.solvers.rehearsal import is_rehearsing
+from quarkstream.solvers.krylov.method import HALF_NORM, normalised
+from quarkstream.solvers.operator import Product
 
 # A polynomial that leaves less than this gets no more roots: 16 bits could not use them, and might underflow.
 _ENOUGH = 2e-3
@@ -58,7 +57,7 @@ def _columns_apart(like: Buffer, columns: int) -> Buffer:
     return Buffer(like.sites, like.element, like.precision, columns, layout, data)
 
 
-def arnoldi(M: Operator, start: Buffer, steps: int) -> np.ndarray:
+def arnoldi(M: Product, start: Buffer, steps: int) -> np.ndarray:
     """The Hessenberg matrix of M on the Krylov space of one column, `start`, which is overwritten.
 
     Inner products are real, as the spectrum is symmetric about the real axis. It has fewer columns than `steps` if
@@ -71,9 +70,8 @@ def arnoldi(M: Operator, start: Buffer, steps: int) -> np.ndarray:
     with device.record() as extend:
         _append(v, basis, w, length2, step, columns=1)
         M.apply(v, _beyond_identity, w, v)  # less to cancel, so one pass of Gram-Schmidt is enough
-        with least_bytes(basis.nbytes + 4 * w.nbytes, useful=0.5):  # on average, half of the basis is there
-            _real_overlaps(w, basis, step, overlaps, columns=1)
-            _orthogonalise(w, basis, step, overlaps, length2, columns=1)
+        _real_overlaps(w, basis, step, overlaps, columns=1)
+        _orthogonalise(w, basis, step, overlaps, length2, columns=1)
         _note(notes, overlaps, length2, step, columns=1)
     blas.norm2_into(w, length2)
     for _ in range(steps):
@@ -92,8 +90,6 @@ def gmres_residuals(hessenberg: np.ndarray) -> np.ndarray:
 
 def gmres_roots(hessenberg: np.ndarray, degree: int) -> list[complex]:
     """The roots of the polynomial p with p(0) = 1 that minimises |p(M) start|, in an order that is stable to apply."""
-    if is_rehearsing():
-        return [1 + 0j] * degree
     if not np.isfinite(hessenberg).all():
         return [1 + 0j]
     size = min(degree, hessenberg.shape[1], int((gmres_residuals(hessenberg) > _ENOUGH).sum()) + 1)

@@ -1,0 +1,1 @@
+"""The iterations. Each sees only a linear map, bound to a precision and a number of columns."""
