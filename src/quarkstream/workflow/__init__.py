@@ -2,6 +2,6 @@
 
 from quarkstream.workflow.analysis import analyse
 from quarkstream.workflow.runner import run_job
-from quarkstream.workflow.statistics import fit_mass
+from quarkstream.workflow.fitting import fit_mass
 
 __all__ = ["analyse", "fit_mass", "run_job"]

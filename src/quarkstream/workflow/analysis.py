@@ -12,7 +12,8 @@ from quarkstream import progress
 from quarkstream.errors import InputError, QuarkstreamError, naming
 from quarkstream.workflow import ensemble, results
 from quarkstream.workflow.schema import unknown
-from quarkstream.workflow.statistics import Estimator, MassFit, Uncertainty, fit_mass, independent
+from quarkstream.workflow.fitting import MassFit, fit_mass
+from quarkstream.workflow.statistics import Estimator, Uncertainty, independent
 
 
 @dataclass(frozen=True)

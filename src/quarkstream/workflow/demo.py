@@ -9,7 +9,7 @@ from quarkstream.dirac import WilsonClover
 from quarkstream.gauge import plaquette, quenched_ensemble
 from quarkstream.lattice import Lattice
 from quarkstream.measure import meson, point_source
-from quarkstream.workflow.statistics import MassFit, fit_mass
+from quarkstream.workflow.fitting import MassFit, fit_mass
 
 DIMS, BETA, KAPPA, COUNT = (6, 6, 6, 16), 5.7, 0.160, 16
 _THERMALISATION, _SEPARATION = 40, 8  # updates; the separation is several autocorrelation times of the pion

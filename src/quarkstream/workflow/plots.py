@@ -9,7 +9,8 @@ import numpy as np
 from quarkstream import progress
 from quarkstream.errors import naming
 from quarkstream.files import atomic_path
-from quarkstream.workflow.statistics import MassFit, show_value
+from quarkstream.workflow.fitting import MassFit
+from quarkstream.workflow.statistics import show_value
 
 _PER_PLOT = 6
 
