@@ -1,99 +1,122 @@
-"""A job's two- and three-point functions on one configuration."""
+"""Two- and three-point functions from a job's sources: which there are, and their means over positions."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import combinations_with_replacement, product
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from quarkstream import measure
-from quarkstream.io.load import Configuration
-from quarkstream.lattice import Field
-from quarkstream.workflow.hadrons import NUCLEONS, gamma_pairs
+from quarkstream.workflow.hadrons import NUCLEONS, family_of
 from quarkstream.workflow.job import Job, ThreePoint
-from quarkstream.workflow.quarks import Position, Quarks
-from quarkstream.workflow.results import Record
+from quarkstream.workflow.kept import Kept, Line
+from quarkstream.workflow.positions import Position, labels, positions
+from quarkstream.workflow.record import Dataset, Record
 
-Rows = Iterator[tuple[str, Any]]  # a dataset, and its entry for one position of a source
-
-
-def measure_correlators(job: Job, loaded: Configuration) -> Record:
-    quarks, rows = Quarks(job, loaded), defaultdict(list)
-    for name, source in job.sources.items():
-        for position in source.positions:
-            for key, value in _Origin(quarks, name, position).rows():
-                rows[key].append(value)
-    record = {key: np.array(values) for key, values in rows.items()}
-    for key in rows:
-        if key.startswith("positions/"):
-            record[key.replace("positions", "correlators", 1)] = record[key].real.mean(axis=0)
-    for key, group in (("residual", "residuals/"), ("iterations", "iterations/")):
-        record[f"configurations/{key}"] = max(max(row) for name, row in rows.items() if name.startswith(group))
-    return record
+EXACT = "exact/"  # in front of the datasets of a loose source's exact solves
+PROPAGATOR_BYTES = 2304  # on each site
 
 
-class _Origin:
-    """The propagators from one position of the source `name`."""
+class Tag(NamedTuple):
+    """A two-point function. As text it names the datasets."""
 
-    def __init__(self, quarks: Quarks, name: str, position: Position) -> None:
-        self.job, self.quarks, self.name, self.position = quarks.job, quarks, name, position
-        self.source = self.job.sources[name]
-        quarks.reports.clear()
-        self.lines = self.antilines = quarks.propagators(self.source, position)
-        if quarks.is_boosted(self.source.smearing) and self.job.hadrons_from(name) - NUCLEONS.keys():
-            self.antilines = quarks.propagators(self.source, position, antiquark=True)
+    hadron: str
+    quarks: tuple[str, ...]
+    source: str
+    sink: str
+    momentum: tuple[int, ...] = (0, 0, 0)
 
-    def rows(self) -> Rows:
-        for sink in self.source.sinks:
-            for hadron, flavours, values in self._two_points(sink):
-                for momentum, value in zip(self.job.measure.momenta, values):
-                    moving = ".p{}_{}_{}".format(*momentum) * any(momentum)
-                    yield f"positions/{hadron}.{'-'.join(flavours)}.{self.name}.{sink}{moving}", value
-        for name, wanted in self.job.three_points_from(self.name).items():
-            yield from self._three_points(name, wanted)
-        for quark, reports in self.quarks.reports.items():
-            yield f"residuals/{quark}.{self.name}", max(report.residual for report in reports)
-            yield f"iterations/{quark}.{self.name}", max(report.iterations for report in reports)
+    def __str__(self) -> str:
+        moving = ".p{}_{}_{}".format(*self.momentum) * any(self.momentum)
+        return f"{self.hadron}.{'-'.join(self.quarks)}.{self.source}.{self.sink}{moving}"
 
-    def _two_points(self, sink: str) -> Iterator[tuple[str, tuple[str, ...], np.ndarray]]:
-        """Each hadron, its quarks, and its correlator [momentum, time]."""
-        hadrons, momenta, origin = self.job.measure.hadrons, self.job.measure.momenta, self.position
-        mesons = {hadron: gamma_pairs(hadron) for hadron in hadrons if hadron not in NUCLEONS}
-        S = anti = {quark: self.quarks.smear(line, sink) for quark, line in self.lines.items()}
-        if mesons and (self.antilines is not self.lines or self.quarks.is_boosted(sink)):
-            anti = {quark: self.quarks.smear(line, sink, antiquark=True) for quark, line in self.antilines.items()}
-        for first, second in combinations_with_replacement(sorted(S), 2) if mesons else ():
-            gammas = [pair for pairs in mesons.values() for pair in pairs]
-            values = iter(measure.mesons(anti[first], S[second], gammas, momenta=momenta, origin=origin))
-            for hadron, pairs in mesons.items():
-                yield "".join(hadron.split()), (first, second), np.mean([next(values) for _ in pairs], axis=0)
-        nucleons = {hadron: NUCLEONS[hadron] for hadron in hadrons if hadron in NUCLEONS}
-        for up, down in product(S, repeat=2) if nucleons else ():
-            boundary, projectors = self.job.action.boundary[3], list(nucleons.values())
-            found = measure.nucleon(S[up], S[down], projectors, momenta=momenta, origin=origin, time_boundary=boundary)
-            for hadron, value in zip(nucleons, found):
-                yield hadron, (up, up, down), value
 
-    def _three_points(self, name: str, wanted: ThreePoint) -> Rows:
-        """For each line that the current can strike, an array [separation, current, momentum, time]."""
-        is_nucleon, line = wanted.hadron in NUCLEONS, self.lines[wanted.quark]
-        spectator = self.quarks.smear(line if is_nucleon else self.antilines[wanted.quark], wanted.sink, not is_nucleon)
+class Pass(NamedTuple):
+    """The solves of a source at one precision."""
 
-        def at(separation: int, flavour: str) -> np.ndarray:
-            source = self._sequential_source(wanted, spectator, separation, flavour)
-            sequential = self.quarks.sequential(wanted.quark, source, wanted.sink)
-            return measure.three_point(sequential, line, wanted.currents, momenta=wanted.momenta, origin=self.position)
+    source: str
+    count: int  # of the source's positions, from the first
+    prefix: str = ""
+    is_loose: bool = False
 
-        for flavour in ("up", "down") if is_nucleon else ("quark",):
-            yield f"three_point/{name}.{flavour}", [at(separation, flavour) for separation in wanted.separations]
 
-    def _sequential_source(self, wanted: ThreePoint, spectator: Field, separation: int, flavour: str) -> Field:
-        time = (self.position[3] + separation) % spectator.lattice.dims[3]
-        sink: dict[str, Any] = {"momentum": wanted.sink_momentum, "origin": self.position}
-        if wanted.hadron not in NUCLEONS:
-            return measure.meson_sequential_source(spectator, time, *gamma_pairs(wanted.hadron)[0], **sink)
-        projector, boundary = wanted.projector or NUCLEONS[wanted.hadron], self.job.action.boundary[3]
-        return measure.nucleon_sequential_source(
-            spectator, spectator, time, flavour, projector, time_boundary=boundary, **sink
-        )
+def passes(job: Job) -> Iterator[Pass]:
+    for name, source in job.sources.items() if job.quarks else ():
+        yield Pass(name, len(labels(source)), is_loose=bool(source.loose))
+        if source.loose:
+            yield Pass(name, source.loose.exact, EXACT)
+
+
+def tags(job: Job, source: str) -> list[Tag]:
+    return [
+        Tag(hadron, quarks, source, sink, momentum)
+        for sink, hadron, momentum in product(job.sources[source].sinks, job.measure.hadrons, job.measure.momenta)
+        for quarks in family_of(hadron).flavours(hadron, sorted(job.quarks))
+    ]
+
+
+def struck_lines(wanted: ThreePoint) -> tuple[str, ...]:
+    return ("up", "down") if wanted.hadron in NUCLEONS else ("quark",)
+
+
+def datasets(job: Job) -> dict[str, Dataset]:
+    found = {}
+    for name, count, prefix, _ in passes(job):
+        places = labels(job.sources[name])[:count]
+        for tag in tags(job, name):
+            found[f"{prefix}positions/{tag}"] = Dataset((places,))
+            found[f"correlators/{tag}"] = Dataset()
+        for table, wanted in job.three_points_from(name).items():
+            axes = (places, wanted.separations, wanted.currents, wanted.momenta)
+            found |= {f"{prefix}three_point/{table}.{line}": Dataset(axes) for line in struck_lines(wanted)}
+        for group, quark in product(("residuals", "iterations"), job.quarks):
+            found[f"{prefix}{group}/{quark}.{name}"] = Dataset((places,), required=False)
+        found.setdefault(f"sites/{name}", Dataset((places,), required=False))
+        found |= dict.fromkeys(("configurations/residual", "configurations/iterations"), Dataset(required=False))
+    return found
+
+
+def kept_files(job: Job, checksum: str, solves: Pass, position: Position) -> dict[Line, Path]:
+    """Of one position."""
+    source = job.sources[solves.source]
+    if not source.keep:
+        return {}
+    has_mesons = any(family_of(hadron).is_meson for hadron in job.hadrons_from(solves.source))
+    mirrors = {False, has_mesons and job.is_boosted(source.smearing)}
+    lines = (Line(quark, solves.source, position, solves.is_loose, mirror) for quark in job.quarks for mirror in mirrors)
+    return {line: Kept(job, checksum, line).path for line in lines}
+
+
+def files(job: Job, record: Record) -> dict[Path, int]:
+    return {
+        path: PROPAGATOR_BYTES * prod(map(int, record["configurations/dims"]))
+        for solves in passes(job)
+        if job.sources[solves.source].keep
+        for position in positions(job.sources[solves.source], record)[: solves.count]
+        for path in kept_files(job, record["configurations/checksum"], solves, position).values()
+    }
+
+
+def unbiased_mean(values: np.ndarray, exact: np.ndarray | None = None, axis: int = 0) -> np.ndarray:
+    """Over the positions that were measured, with the mean difference to the `exact` solves at the first ones."""
+    values = np.moveaxis(values, axis, 0)
+    known = np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        mean = np.where(known, values, 0).sum(axis=0) / known.sum(axis=0)
+    if exact is None:
+        return np.asarray(mean)
+    return np.asarray(mean + unbiased_mean(np.moveaxis(exact, axis, 0) - values[: exact.shape[axis]]))
+
+
+def summarise(job: Job, record: Record) -> None:
+    for key in [key for key in record if key.startswith("positions/")]:
+        exact = record[EXACT + key].real if EXACT + key in record else None
+        record[key.replace("positions", "correlators", 1)] = unbiased_mean(record[key].real, exact)
+    final: Sequence[Pass] = [solves for solves in passes(job) if not solves.is_loose]
+    for solves in final:
+        record[f"sites/{solves.source}"] = np.array([site for site, _ in positions(job.sources[solves.source], record)])
+    for key, group in (("residual", "residuals"), ("iterations", "iterations")):
+        names = (f"{solves.prefix}{group}/{quark}.{solves.source}" for solves in final for quark in job.quarks)
+        if rows := [record[name] for name in names if name in record]:
+            record[f"configurations/{key}"] = np.fmax.reduce(np.concatenate(rows))

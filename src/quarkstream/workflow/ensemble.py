@@ -3,14 +3,15 @@
 import glob
 import os
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from itertools import pairwise
+from math import gcd
 from pathlib import Path, PurePath
 
 from quarkstream.errors import InputError
 
-MIN_CHAIN = 5  # pyerrors needs as many
 
 
 def normal_path(path: str) -> str:
@@ -35,8 +36,11 @@ def _matches(name: str, pattern: str) -> bool:
     return is_as_deep and fnmatchcase(name, pattern.replace("**/", "*"))
 
 
-def find(patterns: Sequence[str], folder: Path, own: Sequence[Path]) -> list[str]:
-    """The files that the patterns name, each once, relative to `folder`. Patterns pass over the job's `own` files."""
+def find(patterns: Sequence[str], folder: Path, own: Sequence[Path], measured: Sequence[str] = ()) -> list[str]:
+    """The files that the patterns name, each once, relative to `folder`. Patterns pass over the job's `own` files.
+
+    Each must match a file, or else one that was `measured` and has been deleted since.
+    """
     found: dict[str, str] = {}
     skipped = [Path(os.path.realpath(path)) for path in own]
     for pattern in map(normal_path, patterns):
@@ -48,7 +52,7 @@ def find(patterns: Sequence[str], folder: Path, own: Sequence[Path]) -> list[str
                 if not (folder / name).is_dir()
                 and not any(map(Path(os.path.realpath(folder / name)).is_relative_to, skipped))
             ]
-        if not names:
+        if not names and not any(_matches(name, pattern) for name in measured):
             raise InputError(f"no file matches {pattern!r} in {folder.absolute()}")
         for name in sorted(names, key=natural_order):
             found.setdefault(os.path.realpath(folder / name), name)
@@ -56,21 +60,27 @@ def find(patterns: Sequence[str], folder: Path, own: Sequence[Path]) -> list[str
 
 
 def chains(names: Sequence[str]) -> tuple[list[str], list[int]]:
-    """Each file's chain and its number there, for names in natural order.
+    """Each file's chain, and its number there.
 
-    The number is the last in the name, and the rest names the chain. Where that makes no chains with even steps
-    and a few gaps at most, the files count as one chain, 1, 2, 3.
+    Of the numbers in a name, the one that varies most counts along the chain, and the rest of the name is the chain's.
+    Files that this leaves alone form one chain. Where numbers are not evenly spaced, but for a few gaps, they are 1, 2, 3.
     """
-    parts = [re.fullmatch(r"(.*?)([0-9]{1,15})([^0-9]*)", name, re.DOTALL) for name in names]
-    places = [(f"{part[1]}*{part[3]}", int(part[2])) for part in parts if part]
-    steps = [b - a for (first, a), (second, b) in zip(places, places[1:]) if first == second]  # noqa: RUF007
-    lengths = Counter(chain for chain, _ in places).values()
-    if (
-        len(places) == len(names)
-        and min(lengths, default=0) >= MIN_CHAIN
-        and min(steps, default=0) > 0
-        and not any(step % min(steps) for step in steps)
-        and sum(steps) <= 4 * len(steps) * min(steps)
-    ):
-        return [chain for chain, _ in places], [number for _, number in places]
-    return ["all"] * len(names), list(range(1, len(names) + 1))
+    alike = defaultdict(list)
+    for name in sorted(names, key=natural_order):
+        parts = re.split("([0-9]{1,15})", name)
+        alike[tuple(parts[::2])].append(parts)
+    members: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
+    for group in alike.values():
+        counter = max(range(1, len(group[0]), 2), key=lambda i: (len({parts[i] for parts in group}), i), default=0)
+        for parts in group:
+            chain = "".join([*parts[:counter], "*", *parts[counter + 1 :]])
+            members[chain].append((int(parts[counter]) if counter else 0, "".join(parts)))
+    lonely = [members.pop(chain)[0][1] for chain in list(members) if len(members[chain]) == 1 and len(names) > 1]
+    places = {name: ("all", number) for number, name in enumerate(sorted(lonely, key=natural_order), 1)}
+    for chain, files in members.items():
+        numbers = [number for number, _ in sorted(files)]
+        steps = [b - a for a, b in pairwise(numbers)]
+        is_even = all(steps) and sum(steps) <= 4 * len(steps) * gcd(*steps)
+        for count, (number, name) in enumerate(sorted(files), 1):
+            places[name] = (chain, number if is_even else count)
+    return [places[name][0] for name in names], [places[name][1] for name in names]

@@ -1,27 +1,29 @@
 """A job: what to measure, on which configurations. docs/jobs.md describes every key."""
 
 import json
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from quarkstream.arguments import LEAST_TOL, Between, SolverName
-from quarkstream.dirac.wilson import bare_mass
+from quarkstream.arguments import SolverName
 from quarkstream.errors import InputError
-from quarkstream.gauge.directions import parse_directions
 from quarkstream.gauge.flow import flow_times
 from quarkstream.lattice.geometry import check_dims
 from quarkstream.measure import gamma_matrix
-from quarkstream.workflow.hadrons import NUCLEONS, gamma_pairs
-from quarkstream.workflow.schema import unknown
+from quarkstream.measure.smearing import smearing_steps
+from quarkstream.workflow.actions import Action, Quark
+from quarkstream.workflow.hadrons import NUCLEONS, family_of, gamma_pairs, plain_name
+from quarkstream.workflow.links import LinkSmearing, SpatialLinkSmearing
+from quarkstream.workflow.schema import Between, Count, Positive, Size, Steps, Tolerance, parse_document, unknown
 
 VERSION = 1
-Steps = Annotated[int, Between(0, 100_000)]
-Size = Annotated[float, Between(0, 1000)]
-Positive = Annotated[float, Between(1e-6, 1000)]
 Coordinate = Annotated[int, Between(0, 2**20)]
 Wave = Annotated[int, Between(-1000, 1000)]
 Boost = Annotated[float, Between(-1000, 1000)]
+# Keys that change no result.
+_INCIDENTAL = {"configurations", "version", "output", "propagators", "dims", "device", "parallel"}
+_INCIDENTAL_IN = {"sources": "keep", "smearing": "allow_unstable"}
 
 
 def _distinct(name: str, items: tuple[Any, ...]) -> None:
@@ -35,55 +37,8 @@ def _defined(what: str, name: str, table: str, known: Collection[str]) -> None:
 
 
 @dataclass(frozen=True)
-class LinkSmearing:
-    method: Literal["stout", "ape", "hyp"]
-    steps: Steps = 1
-    directions: str = "xyzt"
-    rho: Annotated[float, Between(0, 100)] | None = None
-    factor: Size | None = None
-    alpha: tuple[Annotated[float, Between(0, 1)], ...] | None = None
-
-    def __post_init__(self) -> None:
-        axes = parse_directions(self.directions, 3 if self.method == "hyp" else 2)
-        needed = {"stout": "rho", "ape": "factor", "hyp": "alpha"}[self.method]
-        if [name for name in ("rho", "factor", "alpha") if getattr(self, name) is not None] != [needed]:
-            raise InputError(f"{self.method} smearing needs {needed}, and takes no other strength")
-        if self.alpha is not None and not len(axes) - 1 <= len(self.alpha) <= 3:
-            raise InputError(f"alpha must hold {len(axes) - 1} weights")
-
-
-@dataclass(frozen=True)
-class SpatialLinkSmearing(LinkSmearing):
-    directions: str = "xyz"
-
-
-@dataclass(frozen=True)
-class Action:
-    csw: tuple[float, ...] = (0.0,)
-    boundary: tuple[float, float, float, float] = (1.0, 1.0, 1.0, -1.0)
-    xi0: Positive = 1.0
-    nu: Positive = 1.0
-
-    def __post_init__(self) -> None:
-        if len(self.csw) not in (1, 2):
-            raise InputError("csw is one number, or [spatial, temporal]")
-        if not set(self.boundary) <= {1, -1}:
-            raise InputError("each entry of boundary is 1 or -1")
-
-
-@dataclass(frozen=True)
-class Quark:
-    kappa: Positive | None = None
-    mass: Annotated[float, Between(-3.999, 1e6)] | None = None
-    twisted_mass: float = 0.0
-
-    def __post_init__(self) -> None:
-        bare_mass(self.kappa, self.mass)
-
-
-@dataclass(frozen=True)
 class Solver:
-    tol: Annotated[float, Between(LEAST_TOL, 0.1)] = 1e-10
+    tol: Tolerance = 1e-10
     method: SolverName = "auto"
     max_iterations: Annotated[int, Between(1, 10**9)] = 100_000
 
@@ -91,22 +46,44 @@ class Solver:
 @dataclass(frozen=True)
 class Smearing:
     width: Size
-    steps: Steps
+    steps: Steps | None = None
     links: SpatialLinkSmearing | None = None
     momentum: tuple[Boost, Boost, Boost] | None = None
+    allow_unstable: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", smearing_steps(self.width, self.steps, self.allow_unstable))
+
+
+@dataclass(frozen=True)
+class Loose:
+    """The method is fixed, since the correction is unbiased only if all loose solves are alike."""
+
+    tol: Tolerance
+    exact: Count = 1
+    method: Literal["bicgstab", "cg", "multigrid"] = "bicgstab"
 
 
 @dataclass(frozen=True)
 class Source:
     kind: Literal["point", "wall", "noise"] = "point"
-    positions: tuple[tuple[Coordinate, Coordinate, Coordinate, Coordinate], ...] = ((0, 0, 0, 0),)
+    positions: tuple[tuple[Coordinate, Coordinate, Coordinate, Coordinate], ...] | None = None
+    random: Count | None = None
     smearing: str = "point"
     sinks: tuple[str, ...] = ("point",)
     seed: Annotated[int, Between(0, 2**32 - 1)] = 0
+    loose: Loose | None = None
+    keep: bool = False
 
     def __post_init__(self) -> None:
-        _distinct("positions", self.positions)
+        if self.positions is not None:
+            _distinct("positions", self.positions)
         _distinct("sinks", self.sinks)
+        if self.loose and (self.positions or (self.random or 0) <= self.loose.exact):
+            raise InputError(
+                f"loose solves need more than {self.loose.exact} random positions, and no fixed ones, "
+                "whose corrections would not stand for the others'"
+            )
 
 
 @dataclass(frozen=True)
@@ -115,11 +92,11 @@ class Measure:
     momenta: tuple[tuple[Wave, Wave, Wave], ...] = ((0, 0, 0),)
 
     def __post_init__(self) -> None:
-        _distinct("hadrons", tuple("".join(hadron.split()) for hadron in self.hadrons))
-        _distinct("momenta", self.momenta)
         for hadron in self.hadrons:
-            if hadron not in NUCLEONS:
-                gamma_pairs(hadron)
+            family_of(hadron)
+        object.__setattr__(self, "hadrons", tuple(map(plain_name, self.hadrons)))
+        _distinct("hadrons", self.hadrons)
+        _distinct("momenta", self.momenta)
 
 
 @dataclass(frozen=True)
@@ -165,6 +142,7 @@ class Job:
     configurations: tuple[str, ...]
     version: int = VERSION
     output: str | None = None
+    propagators: str | None = None
     dims: tuple[int, int, int, int] | None = None
     device: tuple[str, ...] = ("auto",)
     parallel: Literal["lattice", "ranks", "gpus"] = "lattice"
@@ -182,8 +160,8 @@ class Job:
     def __post_init__(self) -> None:
         if not (self.configurations and self.device and self.sources):
             raise InputError("configurations, device and sources must not be empty")
-        for path in (*self.configurations, *[self.output] * (self.output is not None)):
-            if not path or min(path) < " ":
+        for path in (*self.configurations, self.output, self.propagators):
+            if path is not None and min(path, default="") < " ":
                 raise InputError(f"{path!r} is no path: write folders with /, since a backslash starts an escape")
         if self.dims:
             check_dims(self.dims)
@@ -198,8 +176,11 @@ class Job:
         for name, source in self.sources.items():
             for used in (source.smearing, *source.sinks):
                 _defined("smearing", used, f"sources.{name}", smearings)
-            if source.kind == "noise" and NUCLEONS.keys() & self.hadrons_from(name):
-                raise InputError(f"[sources.{name}]: Z4 noise gives mesons only, so measure nucleons in another job")
+            if source.kind == "noise" and not all(family_of(each).is_meson for each in self.hadrons_from(name)):
+                raise InputError(f"[sources.{name}]: Z4 noise gives mesons only, so measure baryons in another job")
+            for quark, wanted in self.flavours.items():
+                if source.loose and source.loose.tol <= (wanted.tol or 0):
+                    raise InputError(f"[sources.{name}]: loose.tol must be above the tol of {quark}, {wanted.tol:g}")
         for name, wanted in (self.three_point or {}).items():
             _defined("quark", wanted.quark, f"three_point.{name}", self.quarks)
             _defined("source", wanted.source, f"three_point.{name}", self.sources)
@@ -208,12 +189,48 @@ class Job:
     def three_points_from(self, source: str) -> dict[str, ThreePoint]:
         return {name: wanted for name, wanted in (self.three_point or {}).items() if wanted.source == source}
 
+    def is_boosted(self, smearing: str) -> bool:
+        return smearing in self.smearing and any(self.smearing[smearing].momentum or ())
+
     def hadrons_from(self, source: str) -> set[str]:
         return {*self.measure.hadrons, *(wanted.hadron for wanted in self.three_points_from(source).values())}
 
-    @property
+    @cached_property
+    def flavours(self) -> dict[str, Quark]:
+        """The quarks, each with what it takes from the shared tables."""
+        return {
+            name: quark.completed(self.action, self.solver.tol, self.link_smearing)
+            for name, quark in self.quarks.items()
+        }
+
+    def placed(self, dims: Sequence[int], boundary: str) -> "Job":
+        """With a position for each source that has none: the origin, or the middle of an open lattice."""
+        default = ((0, 0, 0, int(dims[3]) // 2 * (boundary == "open")),)
+        bare = [name for name, source in self.sources.items() if not (source.positions or source.random)]
+        return replace(self, sources=self.sources | {name: replace(self.sources[name], positions=default) for name in bare})
+
+    @cached_property
     def parameters(self) -> dict[str, Any]:
         """Everything that the results depend on, as plain data."""
-        plain = asdict(self) | {"solver": {"tol": self.solver.tol}}
-        how = ("configurations", "version", "output", "dims", "device", "parallel")
-        return dict(json.loads(json.dumps({key: value for key, value in plain.items() if key not in how})))
+        plain = asdict(replace(self, quarks=self.flavours)) | {"solver": {"tol": self.solver.tol}}
+        for table, key in _INCIDENTAL_IN.items():
+            for entry in plain[table].values():
+                del entry[key]
+        return dict(json.loads(json.dumps({key: value for key, value in plain.items() if key not in _INCIDENTAL})))
+
+    @staticmethod
+    def from_parameters(parameters: dict[str, Any]) -> "Job":
+        """The job that stored results belong to, but for its files and devices."""
+        document = without_unset(parameters) | {"configurations": "*"}
+        for smearing in document.get("smearing", {}).values():
+            smearing["allow_unstable"] = True
+        job: Job = parse_document(Job, document)
+        return job
+
+
+def without_unset(table: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: without_unset(value) if isinstance(value, dict) else value
+        for key, value in table.items()
+        if value is not None
+    }

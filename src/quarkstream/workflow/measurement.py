@@ -1,48 +1,88 @@
-"""What a job computes on one configuration."""
+"""What a job computes on one configuration.
 
-import numpy as np
+To add a kind of measurement, give `Job` its table, and `MEASUREMENTS` a line. Resuming, growing and merging follow.
+"""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import NamedTuple
 
 from quarkstream import gauge
-from quarkstream.arguments import show_dims
-from quarkstream.errors import InputError
 from quarkstream.io.load import Configuration
-from quarkstream.lattice import GaugeField, Lattice
-from quarkstream.workflow.correlators import measure_correlators
-from quarkstream.workflow.job import Flow, Job
-from quarkstream.workflow.results import Record
+from quarkstream.lattice import Lattice
+from quarkstream.workflow import correlators, flows
+from quarkstream.workflow.contractions import measure_correlators
+from quarkstream.workflow.job import Job
+from quarkstream.workflow.positions import check_positions
+from quarkstream.workflow.quarks import Quarks
+from quarkstream.workflow.record import Dataset, Layout, Record, Sheet
 
 
-def check_positions(job: Job, dims: tuple[int, ...]) -> None:
-    for name, source in job.sources.items():
-        for position in source.positions:
-            if any(coordinate >= extent for coordinate, extent in zip(position, dims)):
-                raise InputError(f"[sources.{name}]: position {list(position)} lies outside {show_dims(dims)}")
-    for name, wanted in (job.three_point or {}).items():
-        if (longest := max(wanted.separations)) >= dims[3]:
-            raise InputError(f"[three_point.{name}]: a separation of {longest} does not fit {show_dims(dims)}")
+class Measurement(NamedTuple):
+    """Each function does nothing for a job that does not ask for the measurement."""
+
+    datasets: Callable[[Job], Layout]
+    measure: Callable[[Quarks, Sheet], None]  # puts what the sheet is missing, and writes the files that do not exist
+    check: Callable[[Job, Sequence[int], bool], None] = lambda job, dims, is_open: None  # raises InputError
+    bytes_per_site: Callable[[Job], int] = lambda job: 0  # a lower bound on the device's memory, beside the links
+    files: Callable[[Job, Record], dict[Path, int]] = lambda job, record: {}  # beside the output, with their sizes
+    summarise: Callable[[Job, Record], None] = lambda job, record: None  # sets the datasets that follow from others
+
+
+MEASUREMENTS = (
+    Measurement(flows.datasets, flows.measure_flow),
+    Measurement(
+        correlators.datasets,
+        measure_correlators,
+        check_positions,
+        lambda job: correlators.PROPAGATOR_BYTES * (len(job.quarks) + 2) * bool(job.quarks),  # a source, a residual
+        correlators.files,
+        correlators.summarise,
+    ),
+)
+_DESCRIPTION = ("format", "dims", "boundary", "checksum", "plaquette", "seconds", "stamp")
+
+
+def layout(job: Job) -> Layout:
+    found = {f"configurations/{key}": Dataset(required=False) for key in _DESCRIPTION}
+    return found | {key: dataset for kind in MEASUREMENTS for key, dataset in kind.datasets(job).items()}
+
+
+def check(job: Job, dims: Sequence[int], is_open: bool) -> None:
+    for kind in MEASUREMENTS:
+        kind.check(job, dims, is_open)
 
 
 def require_memory(job: Job, lattice: Lattice) -> None:
-    """A lower bound: the links in their forms, a propagator for each quark, the source and a residual."""
-    size = 3 * 576 + 2304 * (len(job.quarks) + 2) * bool(job.quarks)
+    size = 3 * 576 + max(kind.bytes_per_site(job) for kind in MEASUREMENTS)  # with the links in their forms
     lattice.device.require(size * lattice.local_volume, f"this job on a lattice of {lattice}")
 
 
-def measure_configuration(job: Job, loaded: Configuration) -> Record:
-    record: Record = {
+def missing_files(job: Job, record: Record) -> dict[Path, int]:
+    return {path: size for kind in MEASUREMENTS for path, size in kind.files(job, record).items() if not path.exists()}
+
+
+def summarise(job: Job, record: Record) -> None:
+    for kind in MEASUREMENTS:
+        kind.summarise(job, record)
+
+
+def describe_field(loaded: Configuration) -> Record:
+    boundary = loaded.U.boundary
+    return {
         "configurations/format": loaded.header.format,
         "configurations/dims": loaded.header.dims,
+        "configurations/boundary": boundary.name,
         "configurations/checksum": loaded.checksum,
-        "configurations/plaquette": loaded.plaquette,
+        "configurations/plaquette": gauge.plaquette(loaded.U) if boundary.is_open else loaded.plaquette,
     }
-    if job.flow:
-        record |= _flow(loaded.U, job.flow)
-    if job.quarks:
-        record |= measure_correlators(job, loaded)
-    return record
 
 
-def _flow(U: GaugeField, flow: Flow) -> Record:
-    result = gauge.gradient_flow(U, flow.step, flow.until, flow.action, flow.measure_every)
-    values = {key: getattr(result, key) for key in ("time", "energy", "charge", "t0", "w0")}
-    return {f"flow/{key}": np.nan if value is None else value for key, value in values.items()}
+def measure_configuration(job: Job, loaded: Configuration, known: Record) -> Record:
+    """`known` describes the field, and has any results so far. The job is placed."""
+    quarks, sheet = Quarks(job, loaded), Sheet(layout(job), deepcopy(known))
+    for kind in MEASUREMENTS:
+        kind.measure(quarks, sheet)
+    summarise(job, sheet.record)
+    return sheet.record

@@ -1,80 +1,95 @@
-"""A job's quarks on one configuration: their sources, smearings and propagators."""
+"""A job's quarks on one configuration: their sources, smearings and propagators. Nothing is made before it is needed."""
 
 import zlib
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 
 from quarkstream import gauge, measure
-from quarkstream.dirac.wilson import WilsonClover, bare_mass
 from quarkstream.io.load import Configuration
 from quarkstream.lattice import Field, GaugeField
 from quarkstream.solvers import SolveReport
-from quarkstream.workflow.job import Job, LinkSmearing, Source
-
-Position = tuple[int, int, int, int]
-
-
-def _smear_links(U: GaugeField, how: LinkSmearing | None) -> GaugeField:
-    if how is None:
-        return U
-    smear: Any = {"stout": gauge.stout_smear, "ape": gauge.ape_smear, "hyp": gauge.hyp_smear}[how.method]
-    return smear(U, how.alpha or how.rho or how.factor or 0.0, how.steps, how.directions)
+from quarkstream.workflow.actions import Operator, Operators, Quark
+from quarkstream.workflow.job import Job, Loose
+from quarkstream.workflow.kept import Kept, Line
+from quarkstream.workflow.links import LinkSmearing, smear_links
 
 
 class Quarks:
-    """One operator serves all masses and sources, and so does its multigrid set-up."""
-
     def __init__(self, job: Job, loaded: Configuration) -> None:
-        self.job, self.lattice = job, loaded.U.lattice
+        self.job, self.loaded, self.lattice = job, loaded, loaded.U.lattice
         self.noise_stream = zlib.crc32(loaded.checksum.encode())  # new noise on each configuration, in any order
-        U = gauge.fix_gauge(loaded.U, job.gauge_fixing) if job.gauge_fixing else loaded.U
-        self.links = {how: _smear_links(U, how) for how in {smearing.links for smearing in job.smearing.values()}}
-        # The lightest quark goes first, since its set-up suits the others.
-        masses = sorted((bare_mass(quark.kappa, quark.mass), name) for name, quark in job.quarks.items())
-        action = job.action
-        D = WilsonClover(
-            _smear_links(U, job.link_smearing),
-            mass=masses[0][0],
-            csw=(action.csw[0], action.csw[-1]),
-            boundary=action.boundary,
-            xi0=action.xi0,
-            nu=action.nu,
-        )
-        self.operators = {name: D.with_mass(mass=m, twisted_mass=job.quarks[name].twisted_mass) for m, name in masses}
         self.reports: defaultdict[str, list[SolveReport]] = defaultdict(list)  # of the solves so far, by quark
+        self._smeared_links: dict[LinkSmearing | None, GaugeField] = {}
 
-    def is_boosted(self, smearing: str) -> bool:
-        return smearing in self.job.smearing and any(self.job.smearing[smearing].momentum or ())
+    @cached_property
+    def U(self) -> GaugeField:
+        """In the job's gauge."""
+        return gauge.fix_gauge(self.loaded.U, self.job.gauge_fixing) if self.job.gauge_fixing else self.loaded.U
 
-    def smear(self, field: Field, smearing: str, antiquark: bool = False) -> Field:
+    @cached_property
+    def _operators(self) -> Operators:
+        return Operators(self.U, self.job.action.boundary)
+
+    def operator(self, quark: str) -> Operator:
+        return self._operators[self.job.flavours[quark]]
+
+    def links(self, how: LinkSmearing | None) -> GaugeField:
+        if how not in self._smeared_links:
+            self._smeared_links[how] = smear_links(self.U, how)
+        return self._smeared_links[how]
+
+    def smear(self, field: Field, smearing: str, mirrored: bool = False) -> Field:
         """A meson conjugates its antiquark's line, so that line is smeared about the opposite momentum."""
         if smearing not in self.job.smearing:
             return field
         how = self.job.smearing[smearing]
-        momentum = [-k if antiquark else k for k in how.momentum or (0, 0, 0)]
-        return measure.gaussian_smear(field, self.links[how.links], how.width, how.steps, momentum=momentum)
+        return measure.gaussian_smear(
+            field,
+            self.links(how.links),
+            how.width,
+            how.steps,
+            momentum=[-k if mirrored else k for k in how.momentum or (0, 0, 0)],
+            boundary=self.job.action.boundary,
+            allow_unstable=how.allow_unstable,
+        )
 
-    def _source(self, source: Source, position: Position) -> Field:
+    def _source(self, line: Line) -> Field:
+        source, (site, hit) = self.job.sources[line.source], line.position
         if source.kind == "point":
-            return measure.point_source(self.lattice, position)
-        if source.kind == "wall":
-            return measure.wall_source(self.lattice, position[3])
-        seed = self.noise_stream << 32 | source.seed
-        return measure.noise_source(self.lattice, position[3], seed=seed, hit=source.positions.index(position))
+            field = measure.point_source(self.lattice, site)
+        elif source.kind == "wall":
+            field = measure.wall_source(self.lattice, site[3])
+        else:
+            field = measure.noise_source(self.lattice, site[3], seed=self.noise_stream << 32 | source.seed, hit=hit)
+        return self.smear(field, source.smearing, line.is_mirrored)
 
-    def propagators(self, source: Source, position: Position, antiquark: bool = False) -> dict[str, Field]:
-        smeared = self.smear(self._source(source, position), source.smearing, antiquark)
-        return {quark: self._solve(quark, D, smeared) for quark, D in self.operators.items()}
+    def propagators(self, lines: Iterable[Line]) -> dict[Line, Field]:
+        """Kept ones are read. The lightest quark is solved first, since its set-up suits the others."""
+        found: dict[Line, Field] = {}
+        sources: dict[Line, Field] = {}
+        for line in sorted(set(lines), key=lambda line: (line.is_mirrored, self.job.flavours[line.quark].bare_mass, line)):
+            source, kept = self.job.sources[line.source], Kept(self.job, self.loaded.checksum, line)
+            if stored := kept.load(self.lattice.device):
+                found[line] = stored[0]
+                self.reports[line.quark].append(stored[1])
+                continue
+            if (shared := line._replace(quark="")) not in sources:
+                sources.clear()
+                sources[shared] = self._source(line)
+            found[line] = self.solve(line.quark, sources[shared], source.loose if line.is_loose else None)
+            if source.keep:
+                kept.save(found[line], self.reports[line.quark][-1])
+        return found
 
-    def sequential(self, quark: str, source: Field, smearing: str) -> Field:
-        """Its line is reversed by gamma5-hermiticity, which flips a twisted mass."""
-        D = self.operators[quark]
-        flipped = D.with_mass(twisted_mass=-D.twisted_mass) if D.twisted_mass else D
-        return self._solve(quark, flipped, self.smear(source, smearing))
-
-    def _solve(self, quark: str, D: WilsonClover, source: Field) -> Field:
-        solver = self.job.solver
-        solution = D.solve(source, solver.tol, solver=solver.method, max_iterations=solver.max_iterations)
-        assert D.last_solve is not None
+    def solve(self, quark: str, source: Field, loose: Loose | None = None, is_reversed: bool = False) -> Field:
+        """A line that gamma5-hermiticity will reverse has the opposite twisted mass."""
+        flavour: Quark = self.job.flavours[quark]
+        if is_reversed and flavour.twisted_mass:
+            flavour = replace(flavour, twisted_mass=-flavour.twisted_mass)
+        D, solver = self._operators[flavour], self.job.solver
+        tol, method = (loose.tol, loose.method) if loose else (flavour.tol, solver.method)
+        solution: Field = D.solve(source, tol, solver=method, max_iterations=solver.max_iterations)
         self.reports[quark].append(D.last_solve)
         return solution

@@ -2,17 +2,21 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from quarkstream.errors import InputError
+from quarkstream.errors import InputError, naming
 from quarkstream.io.hdf5 import hdf5_bytes, reading_hdf5
 from quarkstream.workflow.ensemble import chains, natural_order
+from quarkstream.workflow.job import Job
+from quarkstream.workflow.measurement import layout, summarise
+from quarkstream.workflow.record import Record, blank, laid_out
 
-FORMAT, SPECTRUM_FORMAT, VERSION = "quarkstream results", "quarkstream spectrum", 1
+FORMAT, SPECTRUM_FORMAT, VERSION = "quarkstream results", "quarkstream spectrum", 2
+NAMING = ("configurations/file", "configurations/chain", "configurations/number")  # these follow from all the names
 _CONTENTS = {FORMAT: "the results of `quarkstream run`", SPECTRUM_FORMAT: "the output of `quarkstream spectrum`"}
-Record = dict[str, Any]  # one configuration's row of each dataset, by the dataset's path
 
 
 @dataclass
@@ -20,44 +24,72 @@ class Results:
     parameters: dict[str, Any]
     records: dict[str, Record] = field(default_factory=dict)  # by the configuration's file name
 
+    @property
+    def names(self) -> list[str]:
+        """In the order of the rows."""
+        return sorted(self.records, key=natural_order)
+
     def encode(self) -> bytes:
         """The file's content."""
-        names = sorted(self.records, key=natural_order)
-        chain, number = chains(names)
-        columns = {key: [self.records[name][key] for name in names] for key in self.records[names[0]]}
-        columns |= {"configurations/file": names, "configurations/chain": chain, "configurations/number": number}
+        names = self.names
+        rows = [self.records[name] for name in names]
+        examples = {key: value for row in rows for key, value in row.items()}
+        columns = {key: [row[key] if key in row else blank(like) for row in rows] for key, like in examples.items()}
+        columns |= dict(zip(NAMING, (names, *map(list, chains(names)))))
         return hdf5_bytes({"format": FORMAT, "version": VERSION, "parameters": json.dumps(self.parameters)}, columns)
 
+    def grown(self, job: Job) -> "Results":
+        """As part of the results of a job that has everything that these have."""
+        if job.parameters == self.parameters:
+            return self
+        old, new = layout(Job.from_parameters(self.parameters)), layout(job)
+        records = {name: laid_out(record, old, new) for name, record in self.records.items()}
+        for record in records.values():
+            summarise(job, record)
+        return Results(job.parameters, records)
 
-def read_columns(path: Path, formats: tuple[str, ...], groups: tuple[str, ...] = ("",)) -> tuple[Any, dict[str, Any]]:
-    """The parameters of a file in one of `formats`, and its datasets in `groups`."""
-    columns = {}
+
+def open_parameters(file: Any, formats: tuple[str, ...] = (FORMAT,)) -> dict[str, Any]:
+    """As they are stored in an open file, which must be in one of `formats`."""
+    if str(file.attrs.get("format")) not in formats:
+        raise InputError(f"the file does not hold {' or '.join(map(_CONTENTS.__getitem__, formats))}")
+    if file.attrs["version"] not in range(1, VERSION + 1):
+        raise InputError(f"the file has version {file.attrs['version']}, but this quarkstream reads 1 to {VERSION}")
+    return dict(json.loads(file.attrs.get("parameters", "{}")))
+
+
+def read_columns(file: Any, is_wanted: Callable[[str], bool]) -> dict[str, Any]:
+    """The datasets of an open file that have a row for each configuration."""
+    columns, count = {}, len(file["configurations/file"])
 
     def visit(key: str, item: Any) -> None:
-        if hasattr(item, "shape") and key.startswith(groups):
-            columns[key] = list(map(os.fsdecode, item[()])) if item.dtype.kind in "OS" else item[()]
+        if is_wanted(key) and (getattr(item, "shape", None) or ())[:1] == (count,):
+            columns[key] = list(map(os.fsdecode, item[()])) if item.dtype.kind in "OS" and item.ndim == 1 else item[()]
 
-    with reading_hdf5(path) as file:
-        if str(file.attrs.get("format")) not in formats:
-            raise InputError(f"the file does not hold {' or '.join(map(_CONTENTS.__getitem__, formats))}")
-        if file.attrs["version"] != VERSION:
-            raise InputError(f"the file has version {file.attrs['version']}, but this quarkstream reads {VERSION}")
-        file.visititems(visit)
-        if {len(column) for column in columns.values()} != {len(columns["configurations/file"])}:
-            raise InputError("the file is corrupt: its datasets differ in their number of configurations")
-        return json.loads(file.attrs.get("parameters", "{}")), columns
+    file.visititems(visit)
+    columns.setdefault("configurations/boundary", ["periodic"] * count)  # as version 1 took every field to be
+    return columns
 
 
 def read_results(path: Path) -> Results:
-    parameters, columns = read_columns(path, (FORMAT,))
+    """Without what the user added to the file."""
+    with reading_hdf5(path) as file:
+        job, version = Job.from_parameters(open_parameters(file)), file.attrs["version"]
+        ours = {*layout(job), "configurations/file"}
+        columns = read_columns(file, ours.__contains__)
+        needed = {key for key in ours if key in file} | {"configurations/dims", "configurations/checksum"}
+        if damaged := needed - columns.keys():
+            raise InputError(f"the file is corrupt: {min(damaged)} does not have a row for each configuration")
     names = columns.pop("configurations/file")
-    del columns["configurations/chain"], columns["configurations/number"]  # they follow from all the names
-    return Results(parameters, {name: dict(zip(columns, row)) for name, *row in zip(names, *columns.values())})
+    results = Results(job.parameters, {name: dict(zip(columns, row)) for name, *row in zip(names, *columns.values())})
+    if version == 1:
+        with naming(path):
+            _upgrade(job, results)
+    return results
 
 
-def differences(old: Any, new: Any, key: str = "") -> list[str]:
-    """Where two sets of parameters differ, in words."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return [line for name in old | new for line in differences(old.get(name), new.get(name), f"{key}.{name}")]
-    was, now = ("unset" if side is None else "set" if isinstance(side, dict) else side for side in (old, new))
-    return [f"{key[1:]} was {was} and is now {now}"] * (old != new)
+def _upgrade(job: Job, results: Results) -> None:
+    if job.quarks and job.smearing and -1 in job.action.boundary[:3]:
+        raise InputError("these results were smeared without their spatial boundary phase: choose another output")
+    for record in results.records.values():
+        summarise(job, record)

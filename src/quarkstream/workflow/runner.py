@@ -2,26 +2,23 @@
 
 import os
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 from quarkstream import progress
-from quarkstream.arguments import show_dims
 from quarkstream.devices import Device, get_device
 from quarkstream.errors import DeviceError, InputError, naming
-from quarkstream.io.formats import read_headers
 from quarkstream.lattice.ranks import alone, world
 from quarkstream.workflow import ensemble
 from quarkstream.workflow.job import Job
 from quarkstream.workflow.job_file import read_job
-from quarkstream.workflow.measurement import check_positions
+from quarkstream.workflow.plan import plan
 from quarkstream.workflow.store import Store
-from quarkstream.workflow.worker import Outcome, Task, Worker, describe
+from quarkstream.workflow.worker import Outcome, Task, Worker
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,7 @@ class JobReport:
     measured: list[str]
     skipped: list[str]
     failed: dict[str, str]
+    incomplete: list[str]  # those whose files are gone, and so lack what was added to the job since
 
 
 def run_job(
@@ -46,7 +44,10 @@ def run_job(
     job = read_job(path)
     with naming(path):
         devices = _devices(job, [device] if device else job.device)
-    store = Store(path.parent / ensemble.normal_path(job.output or f"{path.stem}.h5"), job.parameters)
+    output = path.parent / ensemble.normal_path(job.output or f"{path.stem}.h5")
+    kept = path.parent / ensemble.normal_path(job.propagators) if job.propagators else f"{output.with_suffix('')}-propagators"
+    job = replace(job, propagators=str(kept))
+    store = Store(output, job)
     whole = job.parallel != "lattice"
     outcomes: list[Outcome] = []
 
@@ -58,7 +59,7 @@ def run_job(
 
     with store.owned() if ranks.is_root else nullcontext():
         with naming(path):
-            tasks = ranks.broadcast(list(_plan(job, path, store, tell)) if ranks.is_root else [])
+            tasks, boundary = ranks.broadcast(plan(job, path, store, tell) if ranks.is_root else ([], None))
         tasks = tasks[ranks.rank :: ranks.size] if whole else tasks
         settled = len(outcomes)
 
@@ -70,7 +71,7 @@ def run_job(
             show_progress()
 
         show_progress()
-        workers = [Worker(job, path.parent, chosen, store, finished) for chosen in devices]
+        workers = [Worker(job, path.parent, chosen, store, finished, boundary) for chosen in devices]
         if len(workers) > 1:
             _on_threads(workers, tasks, show_progress)
         else:
@@ -82,11 +83,11 @@ def run_job(
         for outcome in everyones[len(outcomes) :]:
             listener(outcome)
     everyones.sort(key=lambda outcome: ensemble.natural_order(outcome.name))
-    measured, skipped, failed = (
+    measured, skipped, failed, incomplete = (
         {name: detail for name, status, detail in everyones if status == wanted}
-        for wanted in ("measured", "skipped", "failed")
+        for wanted in ("measured", "skipped", "failed", "incomplete")
     )
-    return JobReport(store.output, list(measured), list(skipped), failed)
+    return JobReport(store.output, list(measured), list(skipped), failed, list(incomplete))
 
 
 def _devices(job: Job, names: Sequence[str]) -> list[Device]:
@@ -102,42 +103,6 @@ def _devices(job: Job, names: Sequence[str]) -> list[Device]:
                 cards.append(get_device(f"cuda:{index}"))
         return cards
     return [get_device(name) for name in names]
-
-
-def _plan(job: Job, path: Path, store: Store, tell: Callable[[Outcome], None]) -> Iterator[Task]:
-    """The configurations that need loading. Those that are done, or have a bad header, are told at once."""
-    done = store.results.records
-    for result in done.values():
-        if job.dims not in (None, dims := tuple(result["configurations/dims"])):
-            raise InputError(f"{store.output} has results on a lattice of {show_dims(dims)}: choose another output")
-    if strays := ensemble.unmatched(done, job.configurations):
-        raise InputError(f"{store.output} has results for {strays[0]}, which this job lacks: choose another output")
-    waiting = {}
-    for name in ensemble.find(job.configurations, path.parent, (path, store.output, store.parts)):
-        file, record = path.parent / name, done.get(name)
-        try:
-            status = file.stat()
-            stamp = (status.st_size, status.st_mtime_ns)
-            if record and tuple(record["configurations/stamp"]) == stamp:
-                tell(Outcome(name, "skipped"))
-                continue
-            task = Task(name, stamp, record["configurations/checksum"] if record else None)
-            waiting[task] = [header.dims for header in read_headers(file, job.dims)]
-        except (InputError, OSError) as error:
-            removed = record and isinstance(error, FileNotFoundError)
-            tell(Outcome(name, "skipped") if removed else Outcome(name, "failed", describe(error, file)))
-    if not waiting:
-        return
-    # The ensemble's lattice is that of the results so far, or else of most files. A header may have two readings.
-    known = [(tuple(record["configurations/dims"]),) for record in done.values()]
-    usual = Counter(known or map(tuple, waiting.values())).most_common(1)[0][0]
-    check_positions(job, tuple(map(max, zip(*usual))))
-    for task, readings in waiting.items():
-        if set(readings) & set(usual):
-            yield task
-        else:
-            cause = f"its lattice is {show_dims(readings[0])}, but the ensemble's is {show_dims(usual[0])}"
-            tell(Outcome(task.name, "failed", cause))
 
 
 def _on_threads(workers: Sequence[Worker], tasks: Sequence[Task], show_progress: Callable[[], None]) -> None:

@@ -8,9 +8,17 @@ from difflib import get_close_matches
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin, get_type_hints
 
+from quarkstream.arguments import LEAST_TOL
 from quarkstream.errors import InputError
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text in quotes"}
+
+
+Steps = Annotated[int, Between(0, 100_000)]
+Count = Annotated[int, Between(1, 100_000)]
+Size = Annotated[float, Between(0, 1000)]
+Positive = Annotated[float, Between(1e-6, 1000)]
+Tolerance = Annotated[float, Between(LEAST_TOL, 0.1)]
 
 
 def unknown(what: str, word: str, known: Iterable[str], hint: str = "") -> NoReturn:

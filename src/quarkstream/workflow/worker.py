@@ -12,19 +12,21 @@ from quarkstream.errors import ConvergenceError, InputError, naming
 from quarkstream.io.load import Configuration, GaugeReader
 from quarkstream.lattice.ranks import world
 from quarkstream.workflow.job import Job
-from quarkstream.workflow.measurement import measure_configuration, require_memory
+from quarkstream.workflow.measurement import check, describe_field, measure_configuration, require_memory
+from quarkstream.workflow.record import Record
 from quarkstream.workflow.store import Store
 
 
 class Task(NamedTuple):
     name: str
     stamp: tuple[int, int]  # the file's size and time of change
-    checksum: str | None  # if it has results already, and only needs to be recognised
+    known: Record  # its results so far
+    is_done: bool = False  # then the file has been touched, and only needs to be recognised
 
 
 class Outcome(NamedTuple):
     name: str
-    status: str  # "measured", "skipped" or "failed"
+    status: str  # "measured", "skipped", "incomplete" or "failed"
     detail: str = ""
 
 
@@ -40,6 +42,7 @@ class Worker:
     device: Device
     store: Store
     tell: Callable[[Outcome], None]
+    boundary: str | None  # the ensemble's, once it is known
 
     def run(self, tasks: Iterator[Task]) -> None:
         with ThreadPoolExecutor(1, "quarkstream-fetch") as disk:
@@ -77,19 +80,27 @@ class Worker:
         self.tell(Outcome(task.name, "failed", describe(error, self.folder / task.name)))
 
     def _measure(self, task: Task, loaded: Configuration, started: float) -> Outcome:
-        if task.checksum == loaded.checksum:
-            return Outcome(task.name, "skipped")
-        if task.checksum:
-            changed = f"its checksum was {task.checksum} when it was measured, and is now {loaded.checksum}"
+        if (checksum := task.known.get("configurations/checksum", loaded.checksum)) != loaded.checksum:
+            changed = f"its checksum was {checksum} when it was measured, and is now {loaded.checksum}"
             return Outcome(task.name, "failed", f"{changed}: the output keeps the old results, so choose another")
+        if task.is_done:
+            return Outcome(task.name, "skipped")
+        record = task.known | describe_field(loaded)
+        boundary = record["configurations/boundary"]
+        self.boundary = self.boundary or boundary
+        if boundary != self.boundary:
+            return Outcome(task.name, "failed", f"its time is {boundary}, but the results so far are for {self.boundary} time")
+        job = self.job.placed(loaded.header.dims, boundary)
         try:
             with naming(self.folder / task.name):
-                require_memory(self.job, loaded.U.lattice)
-                record = measure_configuration(self.job, loaded)
+                check(job, loaded.header.dims, boundary == "open")
+                require_memory(job, loaded.U.lattice)
+                record = measure_configuration(job, loaded, record)
         except ConvergenceError as error:
             return Outcome(task.name, "failed", describe(error, self.folder / task.name))
         seconds = time.perf_counter() - started
         if world().is_root:
-            self.store.add(task.name, record | {"configurations/stamp": task.stamp, "configurations/seconds": seconds})
-        solves = f", {record.get('configurations/iterations')} iterations" * bool(self.job.quarks)
-        return Outcome(task.name, "measured", f"plaquette {loaded.plaquette:.6f}{solves}, {seconds:.1f} s")
+            spent = seconds + task.known.get("configurations/seconds", 0)
+            self.store.add(task.name, record | {"configurations/stamp": task.stamp, "configurations/seconds": spent})
+        solves = f", {record.get('configurations/iterations')} iterations" * ("configurations/iterations" in record)
+        return Outcome(task.name, "measured", f"plaquette {record['configurations/plaquette']:.6f}{solves}, {seconds:.1f} s")

@@ -1,0 +1,114 @@
+"""The quark actions that job files and `spectrum --action` can name.
+
+To add one, give its keys to `Couplings` and itself a line in `ACTIONS`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any, NamedTuple
+
+from quarkstream.dirac.wilson import WilsonClover, bare_mass
+from quarkstream.errors import InputError
+from quarkstream.lattice import GaugeField
+from quarkstream.workflow.links import LinkSmearing, smear_links
+from quarkstream.workflow.schema import Between, Positive, Tolerance, unknown
+
+Operator = Any  # with `solve` and `last_solve`
+
+
+@dataclass(frozen=True)
+class Couplings:
+    """The keys of all actions. They may stand in [action], for all quarks that take them, or in a quark's table."""
+
+    csw: tuple[float, ...] | None = None
+    xi0: Positive | None = None
+    nu: Positive | None = None
+    cf: Positive | None = None
+    twisted_mass: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.csw is not None and len(self.csw) not in (1, 2):
+            raise InputError("csw is one number, or [spatial, temporal]")
+
+
+@dataclass(frozen=True)
+class Action(Couplings):
+    boundary: tuple[float, float, float, float] = (1.0, 1.0, 1.0, -1.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not set(self.boundary) <= {1, -1}:
+            raise InputError("each entry of boundary is 1 or -1")
+
+
+@dataclass(frozen=True)
+class Quark(Couplings):
+    action: str = "wilson"
+    kappa: Positive | None = None
+    mass: Annotated[float, Between(-3.999, 1e6)] | None = None
+    tol: Tolerance | None = None
+    link_smearing: LinkSmearing | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        bare_mass(self.kappa, self.mass)
+        if self.action not in ACTIONS:
+            unknown(f"action {self.action!r}", self.action, ACTIONS)
+        for key in (entry.name for entry in fields(Couplings)):
+            if getattr(self, key) is not None and key not in ACTIONS[self.action].defaults:
+                raise InputError(f"the action {self.action} takes no {key}")
+
+    @property
+    def bare_mass(self) -> float:
+        return bare_mass(self.kappa, self.mass)
+
+    def completed(self, shared: Couplings, tol: float, link_smearing: LinkSmearing | None = None) -> "Quark":
+        """With every key that its action takes."""
+        couplings = {
+            key: next(value for value in (getattr(self, key), getattr(shared, key), default) if value is not None)
+            for key, default in ACTIONS[self.action].defaults.items()
+        }
+        return replace(self, **couplings, tol=self.tol or tol, link_smearing=self.link_smearing or link_smearing)
+
+
+class ActionKind(NamedTuple):
+    defaults: Mapping[str, Any]  # of the couplings that it takes
+    make: Callable[[GaugeField, Any, Sequence[float]], Operator]  # from links, a completed quark and boundary phases
+    with_mass: Callable[[Operator, Any], Operator]  # for a quark that differs only in its masses
+
+
+def _wilson(U: GaugeField, quark: Any, boundary: Sequence[float]) -> WilsonClover:
+    if quark.cf != 1 and not U.boundary.is_open:
+        raise InputError("cf belongs to open boundaries, but this field is periodic")
+    couplings = {key: getattr(quark, key) for key in ("xi0", "nu", "cf", "twisted_mass") if key != "cf" or quark.cf != 1}
+    return WilsonClover(U, mass=quark.bare_mass, csw=(quark.csw[0], quark.csw[-1]), boundary=boundary, **couplings)
+
+
+ACTIONS = {
+    "wilson": ActionKind(
+        {"csw": (0.0,), "xi0": 1.0, "nu": 1.0, "cf": 1.0, "twisted_mass": 0.0},
+        _wilson,
+        lambda D, quark: D.with_mass(mass=quark.bare_mass, twisted_mass=quark.twisted_mass),
+    ),
+}
+
+
+class Operators:
+    """Those of completed quarks on one field. Quarks that differ only in their masses share links and set-ups."""
+
+    def __init__(self, U: GaugeField, boundary: Sequence[float] = Action.boundary) -> None:
+        self._U, self._boundary = U, boundary
+        self._made: dict[Quark, Operator] = {}
+
+    def __getitem__(self, quark: Quark) -> Operator:
+        if quark not in self._made:
+            kind = ACTIONS[quark.action]
+            if alike := [D for other, D in self._made.items() if _but_for_masses(other) == _but_for_masses(quark)]:
+                self._made[quark] = kind.with_mass(alike[0], quark)
+            else:
+                self._made[quark] = kind.make(smear_links(self._U, quark.link_smearing), quark, self._boundary)
+        return self._made[quark]
+
+
+def _but_for_masses(quark: Quark) -> Quark:
+    return replace(quark, kappa=None, mass=0.0, twisted_mass=None, tol=None)

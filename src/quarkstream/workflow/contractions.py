@@ -1,0 +1,111 @@
+"""Computes the two- and three-point functions that a configuration lacks, one position of a source at a time."""
+
+from collections import defaultdict
+from itertools import product
+from typing import Any
+
+from quarkstream import measure
+from quarkstream.lattice import Field
+from quarkstream.workflow.correlators import Pass, Tag, kept_files, passes, struck_lines, tags
+from quarkstream.workflow.hadrons import NUCLEONS, family_of, gamma_pairs
+from quarkstream.workflow.job import ThreePoint
+from quarkstream.workflow.kept import Line
+from quarkstream.workflow.positions import Position, positions
+from quarkstream.workflow.quarks import Quarks
+from quarkstream.workflow.record import Sheet
+
+
+def measure_correlators(quarks: Quarks, sheet: Sheet) -> None:
+    job = quarks.job
+    for solves in passes(job):
+        holes = {tag: sheet.missing(f"{solves.prefix}positions/{tag}") for tag in tags(job, solves.source)}
+        for place, position in enumerate(positions(job.sources[solves.source], sheet.record)[: solves.count]):
+            _Origin(quarks, sheet, solves, place, position).fill([tag for tag in holes if holes[tag][place]])
+
+
+class _Origin:
+    """The propagators from one position of a source."""
+
+    def __init__(self, quarks: Quarks, sheet: Sheet, solves: Pass, place: int, position: Position) -> None:
+        self.quarks, self.sheet, self.solves, self.place, self.position = quarks, sheet, solves, place, position
+        self.job, self.source = quarks.job, quarks.job.sources[solves.source]
+        x, y, z, t = position.site
+        self.origin = (x, y, z, 0 if sheet.record["configurations/boundary"] == "open" else t)
+        self.fields: dict[Line, Field] = {}
+
+    def fill(self, wanted: list[Tag]) -> None:
+        sequential = self._missing_three_points()
+        lines = [line for tag in wanted for line in self._lines(tag.hadron, tag.quarks)]
+        lines += [line for _, table, _, _ in sequential for line in self._lines(table.hadron, (table.quark,) * 2)]
+        kept = kept_files(self.job, self.quarks.loaded.checksum, self.solves, self.position)
+        if kept:
+            lines += self.quarks.lattice.ranks.broadcast([line for line, path in kept.items() if not path.exists()])
+        self.quarks.reports.clear()
+        self.fields = self.quarks.propagators(lines)
+        for sink in self.source.sinks:
+            self._two_points([tag for tag in wanted if tag.sink == sink], sink)
+        self._three_points(sequential)
+        for quark, reports in self.quarks.reports.items():
+            for group, worst in (
+                ("residuals", max(report.residual for report in reports)),
+                ("iterations", max(report.iterations for report in reports)),
+            ):
+                self.sheet.raise_to(f"{self.solves.prefix}{group}/{quark}.{self.solves.source}", (self.place,), worst)
+
+    def _lines(self, hadron: str, flavours: tuple[str, ...]) -> list[Line]:
+        is_mirrored = family_of(hadron).is_meson and self.job.is_boosted(self.source.smearing)
+        return [
+            Line(quark, self.solves.source, self.position, self.solves.is_loose, is_mirrored and place == 0)
+            for place, quark in enumerate(flavours)
+        ]
+
+    def _two_points(self, wanted: list[Tag], sink: str) -> None:
+        together, smeared = defaultdict(list), dict[tuple[Line, bool], Field]()
+        for tag in wanted:
+            together[family_of(tag.hadron).contract, tag.quarks].append(tag)
+        for (contract, flavours), some in together.items():
+            hadrons, momenta = (list(dict.fromkeys(each)) for each in zip(*((tag.hadron, tag.momentum) for tag in some)))
+            is_mirrored = family_of(hadrons[0]).is_meson and self.job.is_boosted(sink)
+            ends = [(line, is_mirrored and place == 0) for place, line in enumerate(self._lines(hadrons[0], flavours))]
+            for line, mirrored in ends:
+                if (line, mirrored) not in smeared:
+                    smeared[line, mirrored] = self.quarks.smear(self.fields[line], sink, mirrored)
+            fields, time_boundary = [smeared[end] for end in ends], self.job.action.boundary[3]
+            values = dict(zip(hadrons, contract(hadrons, fields, time_boundary, momenta=momenta, origin=self.origin)))
+            for tag in some:
+                value = values[tag.hadron][momenta.index(tag.momentum)]
+                self.sheet.put(f"{self.solves.prefix}positions/{tag}", (self.place,), value.astype(complex))
+
+    def _missing_three_points(self) -> list[tuple[str, ThreePoint, str, int]]:
+        """For each sequential solve: its dataset, its table, the line that is struck, and the separation's place."""
+        return [
+            (key, table, struck, row)
+            for name, table in self.job.three_points_from(self.solves.source).items()
+            for struck in struck_lines(table)
+            for key in [f"{self.solves.prefix}three_point/{name}.{struck}"]
+            for row, holes in enumerate(self.sheet.missing(key)[self.place])
+            if holes.any()
+        ]
+
+    def _three_points(self, wanted: list[tuple[str, ThreePoint, str, int]]) -> None:
+        spectators: dict[ThreePoint, Field] = {}
+        for key, table, struck, row in wanted:
+            first, line = (self.fields[line] for line in self._lines(table.hadron, (table.quark,) * 2))
+            if table not in spectators:
+                spectators = {table: self.quarks.smear(first, table.sink, table.hadron not in NUCLEONS)}
+            source = self._sequential_source(table, spectators[table], table.separations[row], struck)
+            loose = self.source.loose if self.solves.is_loose else None
+            sequential = self.quarks.solve(table.quark, self.quarks.smear(source, table.sink), loose, is_reversed=True)
+            values = measure.three_point(sequential, line, table.currents, momenta=table.momenta, origin=self.origin)
+            for index in product(*map(range, values.shape[:2])):
+                self.sheet.put(key, (self.place, row, *index), values[index])
+
+    def _sequential_source(self, wanted: ThreePoint, spectator: Field, separation: int, flavour: str) -> Field:
+        time = (self.position.site[3] + separation) % spectator.lattice.dims[3]
+        sink: dict[str, Any] = {"momentum": wanted.sink_momentum, "origin": self.origin}
+        if wanted.hadron not in NUCLEONS:
+            return measure.meson_sequential_source(spectator, time, *gamma_pairs(wanted.hadron)[0], **sink)
+        projector, boundary = wanted.projector or NUCLEONS[wanted.hadron], self.job.action.boundary[3]
+        return measure.nucleon_sequential_source(
+            spectator, spectator, time, flavour, projector, time_boundary=boundary, **sink
+        )

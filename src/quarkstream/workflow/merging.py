@@ -1,0 +1,83 @@
+"""Joins the results of several jobs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quarkstream.arguments import check_target, show_dims
+from quarkstream.errors import InputError, naming
+from quarkstream.files import atomic_path
+from quarkstream.workflow.additions import with_additions
+from quarkstream.workflow.growth import conflicts, union
+from quarkstream.workflow.job import Job
+from quarkstream.workflow.measurement import layout, summarise
+from quarkstream.workflow.record import Record, Sheet
+from quarkstream.workflow.results import FORMAT, Results, read_results
+
+
+def merge_results(paths: Sequence[str | os.PathLike[str]], output: str | os.PathLike[str]) -> dict[str, int]:
+    """Write one file with the configurations and measurements of all. `output` is new, or one of `paths`.
+
+    It gives the number of `configurations`, and of `incomplete` ones: those that lack something that others have.
+    """
+    if isinstance(paths, str | os.PathLike) or len(paths) < 2:
+        raise InputError("merging takes two or more results files")
+    files, output = list(map(Path, paths)), Path(output)
+    parts = [read_results(file) for file in files]
+    with naming(output):
+        check_target(output, FORMAT)
+        if output.exists() and not any(map(output.samefile, files)):
+            raise InputError("the file exists: list it among those to merge, or choose another name")
+    for later, (file, part) in enumerate(zip(files, parts)):
+        for other, earlier in zip(files[:later], parts):
+            if changes := conflicts(earlier.parameters, part.parameters, may_lack=True) + _other_lattice(earlier, part):
+                raise InputError(f"{other} and {file} do not belong together: {'; '.join(changes[:3])}")
+    job = Job.from_parameters(reduce(union, (part.parameters for part in parts)))
+    merged, renamings = Results(job.parameters), []
+    for file, part in zip(files, parts):
+        renamings.append(names := _names(part.records, merged.records, file))
+        for name, record in part.grown(job).records.items():
+            known = merged.records.get(names[name], {})
+            merged.records[names[name]] = record | {key: _filled(key, known[key], record.get(key)) for key in known}
+    for record in merged.records.values():
+        summarise(job, record)
+    content = merged.encode()
+    for file, names in zip(files, renamings):
+        content = with_additions(content, file, names)
+    with naming(output), atomic_path(output) as temporary:
+        temporary.write_bytes(content)
+    datasets = layout(job)
+    incomplete = sum(not Sheet(datasets, record).is_complete() for record in merged.records.values())
+    return {"configurations": len(merged.records), "incomplete": incomplete}
+
+
+def _other_lattice(*parts: Results) -> list[str]:
+    records = (next(iter(part.records.values())) for part in parts)
+    first, second = (f"{show_dims(row['configurations/dims'])} ({row['configurations/boundary']})" for row in records)
+    return [f"their lattices are {first} and {second}"] * (first != second)
+
+
+def _names(records: Mapping[str, Record], known: Mapping[str, Record], file: Path) -> dict[str, str]:
+    """A field keeps the name under which it is known. New fields under known names are another stream."""
+    checksums = {name: record["configurations/checksum"] for name, record in records.items()}
+    by_checksum = {record["configurations/checksum"]: name for name, record in known.items()}
+    names = {
+        name: name if name in known and known[name]["configurations/checksum"] == checksum else by_checksum[checksum]
+        for name, checksum in checksums.items()
+        if checksum in by_checksum
+    }
+    new, prefix = [name for name in records if name not in names], ""
+    while any(prefix + name in known for name in new):
+        prefix += f"{file.with_suffix('').as_posix()}/"
+    return names | {name: prefix + name for name in new}
+
+
+def _filled(key: str, first: Any, second: Any) -> Any:
+    """The first one's values, but for its holes."""
+    if second is None or key.startswith("configurations/"):
+        return first
+    return np.where(np.isfinite(first), first, second) if first.dtype.kind in "fc" else np.maximum(first, second)
