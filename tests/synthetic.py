@@ -1,12 +1,17 @@
 """Correlators with a known spectrum and noise like a lattice's. It imports nothing from the product."""
 
+import json
+
+import h5py
 import numpy as np
 
 
 def spectrum(states, period, image):
     """The sum of amplitude × exp(-energy t) over `states`, with what comes round the lattice."""
     t = np.arange(period)
-    return sum(amplitude * (np.exp(-energy * t) + image * np.exp(-energy * (period - t))) for amplitude, energy in states)
+    return sum(
+        amplitude * (np.exp(-energy * t) + image * np.exp(-energy * (period - t))) for amplitude, energy in states
+    )
 
 
 def noise_kernel(kind, period):
@@ -44,3 +49,19 @@ def least_error(count, mass, kernel, scatter, image):
     value, moved = (spectrum([(1, energy)], period, image)[t] for energy in (mass, mass + 1e-7))
     jacobian = np.stack([value, (moved - value) / 1e-7], axis=1) / scatter[t, None]
     return np.sqrt(np.linalg.inv(jacobian.T @ np.linalg.solve(kernel[np.ix_(t, t)], jacobian))[1, 1] / count)
+
+
+def write(path, columns, parameters=None, names=None, dims=None, boundary="periodic"):
+    """A results file, as docs/jobs.md describes it."""
+    count, period = len(first := next(iter(columns.values()))), first.shape[-1]
+    described = {
+        "file": names or [f"c.{n}" for n in range(count)],
+        "plaquette": np.random.default_rng(0).uniform(0.59, 0.6, count),
+        "dims": [dims or (16, 16, 16, period)] * count,
+        "boundary": [boundary] * count,
+    }
+    with h5py.File(path, "w") as file:
+        file.attrs.update(format="quarkstream results", version=2, parameters=json.dumps(parameters or {}))
+        for key, rows in (columns | {f"configurations/{key}": rows for key, rows in described.items()}).items():
+            file[key] = rows
+    return path

@@ -27,7 +27,7 @@ boundary = [1, 1, 1, -1]
 kappa = 0.135
 [smearing.gauss]
 width = 2
-steps = 5
+steps = 8
 momentum = [-0.4, 0, 0]
 [sources.first]
 positions = [0, 1, 2, 3]
@@ -79,7 +79,7 @@ def test_files_saved_on_windows(path):
         ("kappa", "Kappa", "did you mean 'kappa'?"),
         ("[measure]", "[measures]", "did you mean 'measure'?"),
         ("configurations", "configuration", "did you mean 'configurations'?"),
-        ("csw", "tol", "it belongs in [solver]"),
+        ("csw", "tol", "it belongs in [solver] or in [quarks.NAME]"),
         ("width", "output", "it belongs above the first table"),
         ('"pion"', '"poin"', "did you mean 'pion'?"),
         ('"ranks"', '"rank"', "did you mean 'ranks'?"),
@@ -89,8 +89,12 @@ def test_files_saved_on_windows(path):
         ("0.135", '"0.135"', "quarks.light.kappa must be a finite number"),
         ("0.135", "nan", "finite"),
         ("0.135", "0,135", "line 14"),
-        ("steps = 5", "steps = true", "whole number"),
-        ("steps = 5", "", "smearing.gauss.steps is missing"),
+        ("steps = 8", "steps = true", "whole number"),
+        ("width = 2", "", "smearing.gauss.width is missing"),
+        ("width = 2", "width = 4", "[smearing.gauss]: smearing to width 4 in 8 steps amplifies short waves"),
+        ("kappa = 0.135", 'kappa = 0.135\naction = "wilsen"', "did you mean 'wilson'?"),
+        ("positions", "loose.tol = 1e-3\npositions", "random positions, and no fixed ones"),
+        ("positions = [0, 1, 2, 3]", "random = 4\nloose.tol = 1e-12", "loose.tol must be above"),
         ("alpha = [0.75, 0.6, 0.3]", "rho = 0.1", "needs alpha"),
         ("step = 0.02", "step = 2", "[flow]: step must be at most"),
         ("4, 8]", "4, 7]", "even"),
@@ -142,8 +146,17 @@ def test_a_rerun_recognises_many_listed_files_at_once():
     assert ensemble.unmatched([*names, "b/1", "b/c/1", "b/c/x"], patterns) == [names[0], "b/c/1"]
 
 
-def test_chains_follow_the_names():
-    numbers = [100, 110, 130, 140, 150]
-    names = [f"b6.0/{stream}_{number}.lime" for stream in "ab" for number in numbers]
-    assert ensemble.chains(names) == (["b6.0/a_*.lime"] * 5 + ["b6.0/b_*.lime"] * 5, numbers * 2)
-    assert ensemble.chains([*names[:5], "other"]) == (["all"] * 6, [1, 2, 3, 4, 5, 6])
+def test_smearing_steps_are_chosen(path):
+    assert read(path, JOB.replace("steps = 8", "")).parameters["smearing"]["gauss"]["steps"] == 12
+
+
+@pytest.mark.parametrize("style", ["b6.0/{s}_{n}.lime", "cfg_{n}{s}", "cfg_{n}_s{i}.h5", "r{i}/cfg.{n}", "l48n{n}.{i}"])
+def test_chains_follow_the_names(style):
+    places = [(s, i, n) for n in (90, 100, 120, 130) for i, s in enumerate("ab")]
+    chains, numbers = ensemble.chains([style.format(s=s, i=i, n=n) for s, i, n in places])
+    assert chains == chains[:2] * 4 and chains[0] != chains[1] and numbers == [n for *_, n in places]
+
+
+def test_files_without_a_pattern_are_one_chain():
+    assert ensemble.chains(["x", "y_17", "z3"]) == (["all"] * 3, [1, 2, 3])
+    assert ensemble.chains(["c.1", "c.50", "c.977"]) == (["c.*"] * 3, [1, 2, 3])

@@ -21,6 +21,7 @@ from quarkstream.cli import main
 from quarkstream.io.load import GaugeReader
 from quarkstream.lattice.ranks import world
 from quarkstream.workflow import store, worker
+from quarkstream.workflow.measurement import layout
 
 DIMS = (4, 4, 2, 4)
 NAMES = [f"cönf s/c.{number}" for number in (8, 9, 10, 11, 12)]
@@ -45,11 +46,13 @@ def job(tmp_path):
 @pytest.fixture
 def calls(monkeypatch):
     """Replaces the solves, for tests of the bookkeeping. Counts how often each field is measured."""
-    counts, measure = Counter(), worker.measure_configuration
+    counts = Counter()
 
-    def quickly(job, loaded):
+    def quickly(job, loaded, known):
         counts[loaded.checksum] += 1
-        return measure(type("NoQuarks", (), {"flow": None, "quarks": None}), loaded)
+        return known | {
+            key: np.zeros((*map(len, dataset.axes), 4)) for key, dataset in layout(job).items() if dataset.required
+        }
 
     monkeypatch.setattr(worker, "measure_configuration", quickly)
     return counts
@@ -220,7 +223,7 @@ def test_changes_never_mix(job, calls):
     for changed, cause in (
         (JOB.replace("0.3", "0.31"), "quarks.light.mass was 0.3 and is now 0.31"),
         (JOB + "[solver]\ntol = 1e-5", "solver.tol"),
-        (JOB.replace("cönf s/c.*", "*"), "has results for cönf s/c.8"),
+        (JOB.replace("c.*", "c.1?"), "has results for cönf s/c.8"),
         ("dims = [4, 2, 4, 4]\n" + JOB, "lattice of 4x4x2x4"),
         (f'output = "{NAMES[0]}"\n' + JOB, "not HDF5"),
     ):
@@ -271,11 +274,62 @@ def test_a_source_outside_the_lattice_stops_the_job_at_once(job, calls):
 def test_the_next_file_loads_during_a_measurement(job, calls, monkeypatch):
     fetch, measure, fetched = GaugeReader.fetch, worker.measure_configuration, threading.Semaphore(0)
 
-    def patiently(job, loaded):
+    def patiently(job, loaded, known):
         for _ in range((2, 1, 1, 1, 0)[calls.total()]):
             assert fetched.acquire(timeout=20)
-        return measure(job, loaded)
+        return measure(job, loaded, known)
 
     monkeypatch.setattr(GaugeReader, "fetch", lambda reader: (fetch(reader), fetched.release()))
     monkeypatch.setattr(worker, "measure_configuration", patiently)
     assert qs.run_job(job).measured == NAMES
+
+
+def test_deleted_streams_and_moved_files_do_not_block_a_job(job, calls):
+    save(other := job.parent / "cönf s/b.1.oqcd", 20)  # a format that states no checksum
+    save(job.parent / "a.1", 21)
+    job.write_text(JOB.replace('"cönf s/c.*"', '["a.*", "cönf s/*"]'))
+    qs.run_job(job)
+    checksums = set(column(job, "configurations/checksum"))
+    (job.parent / "a.1").unlink()
+    assert len(qs.run_job(job).skipped) == 6
+    shutil.copytree(other.parent, job.parent / "tape", copy_function=shutil.copy)
+    (job.parent / "tape/c.8").rename(job.parent / "tape/c.08")
+    save(job.parent / "tape/c.13", 13)
+    job.write_text(JOB.replace("cönf s/c.*", "tape/*"))
+    assert qs.run_job(job).measured == ["tape/c.13"] and calls.total() == 8
+    assert column(job, "configurations/file")[:3] == ["a.1", "tape/b.1.oqcd", "tape/c.08"]
+    assert checksums < set(column(job, "configurations/checksum"))
+
+    shutil.rmtree(job.parent / "tape")
+    save(job.parent / "another ensemble", 30)
+    job.write_text(JOB.replace("cönf s/c.*", "another ensemble"))
+    with pytest.raises(qs.InputError, match="has results for a.1"):
+        qs.run_job(job)
+
+
+def test_what_the_user_added_stays_with_its_configurations(job, calls, monkeypatch):
+    monkeypatch.setattr(store, "_MERGING_SHARE", 1e9)
+    qs.run_job(job)
+    with h5py.File(job.with_suffix(".h5"), "r+") as file:
+        file["configurations/weight"], file["configurations/by"] = np.arange(5.0), list("abcde")
+        file["notes/fit"], file["table"], file["pion"] = 0.5, np.arange(5), h5py.SoftLink(f"/{PION}")
+        file.attrs["ensemble"], file[PION].attrs["range"], file["configurations/weight"].attrs["of"] = "é", [1, 2], 3
+        file["correlators/rho.light-light.point.point"] = np.zeros((5, 4))
+    for number in (7, 13):
+        save(job.parent / f"cönf s/c.{number}", number)
+    assert len(qs.run_job(job).measured) == 2
+    assert np.array_equal(column(job, "configurations/weight"), [np.nan, 0, 1, 2, 3, 4, np.nan], equal_nan=True)
+    assert column(job, "configurations/by") == ["", *"abcde", ""] and len(column(job, "pion")) == 7
+    with h5py.File(job.with_suffix(".h5")) as file:
+        assert (file["notes/fit"][()], list(file["table"]), file.attrs["ensemble"]) == (0.5, [0, 1, 2, 3, 4], "é")
+        assert list(file[PION].attrs["range"]) == [1, 2] and file["configurations/weight"].attrs["of"] == 3
+    job.write_text(JOB + '[measure]\nhadrons = ["pion", "rho"]')
+    with pytest.raises(qs.InputError, match="now writes correlators/rho"):
+        qs.run_job(job)
+
+
+def test_a_result_that_is_not_finite_is_not_stored(job, monkeypatch):
+    monkeypatch.setattr(qs.measure, "mesons", lambda *_, **__: np.full((1, 1, 4), np.inf))
+    job.write_text(JOB.replace("c.*", "c.8"))
+    assert "is not finite" in qs.run_job(job).failed[NAMES[0]]
+    assert files_beside(job) == ["cönf s", "job.toml"]

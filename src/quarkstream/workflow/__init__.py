@@ -1,7 +1,8 @@
 """Ensemble jobs, resuming, statistics and plots."""
 
-from quarkstream.workflow.analysis import analyse
-from quarkstream.workflow.runner import run_job
+from quarkstream.workflow.analysis import analyse, fit_levels
 from quarkstream.workflow.fitting import fit_mass
+from quarkstream.workflow.merging import merge_results
+from quarkstream.workflow.runner import run_job
 
-__all__ = ["analyse", "fit_mass", "run_job"]
+__all__ = ["analyse", "fit_levels", "fit_mass", "merge_results", "run_job"]

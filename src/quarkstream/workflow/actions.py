@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, NamedTuple
 
+from quarkstream.arguments import Between
 from quarkstream.dirac.wilson import WilsonClover, bare_mass
 from quarkstream.errors import InputError
 from quarkstream.lattice import GaugeField
 from quarkstream.workflow.links import LinkSmearing, smear_links
-from quarkstream.workflow.schema import Between, Positive, Tolerance, unknown
+from quarkstream.workflow.schema import Positive, Tolerance, unknown
 
 Operator = Any  # with `solve` and `last_solve`
 
@@ -75,12 +76,15 @@ class ActionKind(NamedTuple):
     defaults: Mapping[str, Any]  # of the couplings that it takes
     make: Callable[[GaugeField, Any, Sequence[float]], Operator]  # from links, a completed quark and boundary phases
     with_mass: Callable[[Operator, Any], Operator]  # for a quark that differs only in its masses
+    oscillating: bool = False  # whether its correlators have states with (-1)^t
 
 
 def _wilson(U: GaugeField, quark: Any, boundary: Sequence[float]) -> WilsonClover:
     if quark.cf != 1 and not U.boundary.is_open:
         raise InputError("cf belongs to open boundaries, but this field is periodic")
-    couplings = {key: getattr(quark, key) for key in ("xi0", "nu", "cf", "twisted_mass") if key != "cf" or quark.cf != 1}
+    couplings = {
+        key: getattr(quark, key) for key in ("xi0", "nu", "cf", "twisted_mass") if key != "cf" or quark.cf != 1
+    }
     return WilsonClover(U, mass=quark.bare_mass, csw=(quark.csw[0], quark.csw[-1]), boundary=boundary, **couplings)
 
 

@@ -64,7 +64,9 @@ class _Origin:
         for tag in wanted:
             together[family_of(tag.hadron).contract, tag.quarks].append(tag)
         for (contract, flavours), some in together.items():
-            hadrons, momenta = (list(dict.fromkeys(each)) for each in zip(*((tag.hadron, tag.momentum) for tag in some)))
+            hadrons, momenta = (
+                list(dict.fromkeys(each)) for each in zip(*((tag.hadron, tag.momentum) for tag in some))
+            )
             is_mirrored = family_of(hadrons[0]).is_meson and self.job.is_boosted(sink)
             ends = [(line, is_mirrored and place == 0) for place, line in enumerate(self._lines(hadrons[0], flavours))]
             for line, mirrored in ends:

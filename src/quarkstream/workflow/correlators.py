@@ -84,7 +84,9 @@ def kept_files(job: Job, checksum: str, solves: Pass, position: Position) -> dic
         return {}
     has_mesons = any(family_of(hadron).is_meson for hadron in job.hadrons_from(solves.source))
     mirrors = {False, has_mesons and job.is_boosted(source.smearing)}
-    lines = (Line(quark, solves.source, position, solves.is_loose, mirror) for quark in job.quarks for mirror in mirrors)
+    lines = (
+        Line(quark, solves.source, position, solves.is_loose, mirror) for quark in job.quarks for mirror in mirrors
+    )
     return {line: Kept(job, checksum, line).path for line in lines}
 
 

@@ -13,7 +13,6 @@ from pathlib import Path, PurePath
 from quarkstream.errors import InputError
 
 
-
 def normal_path(path: str) -> str:
     """A path as typed on any system, in one spelling."""
     return PurePath(os.path.expanduser(path.replace("\\", "/"))).as_posix()
@@ -63,7 +62,7 @@ def chains(names: Sequence[str]) -> tuple[list[str], list[int]]:
     """Each file's chain, and its number there.
 
     Of the numbers in a name, the one that varies most counts along the chain, and the rest of the name is the chain's.
-    Files that this leaves alone form one chain. Where numbers are not evenly spaced, but for a few gaps, they are 1, 2, 3.
+    Files that this leaves alone form one chain. Numbers that are uneven by more than a few gaps become 1, 2, 3.
     """
     alike = defaultdict(list)
     for name in sorted(names, key=natural_order):

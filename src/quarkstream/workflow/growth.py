@@ -10,6 +10,11 @@ _LISTS = ("hadrons", "momenta", "positions", "sinks", "separations", "currents")
 _COUNTS = ("random", "exact")
 
 
+def describe_change(key: str, old: Any, new: Any) -> str:
+    was, now = ("unset" if side is None else "set" if isinstance(side, dict) else side for side in (old, new))
+    return f"{key} was {was} and is now {now}"
+
+
 def _is_optional(path: tuple[str, ...], value: Any) -> bool:
     """A table at the top, or one with a name, only adds results. A table within those changes them."""
     return (isinstance(value, dict) and len(path) <= 2) or path[-1] in _LISTS + _COUNTS
@@ -17,7 +22,11 @@ def _is_optional(path: tuple[str, ...], value: Any) -> bool:
 
 def _changes(old: Any, new: Any, path: tuple[str, ...], may_lack: bool) -> Iterator[str]:
     key = ".".join(path)
-    if old == new or (old is None and _is_optional(path, new)) or (may_lack and new is None and _is_optional(path, old)):
+    if (
+        old == new
+        or (old is None and _is_optional(path, new))
+        or (may_lack and new is None and _is_optional(path, old))
+    ):
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
@@ -28,14 +37,15 @@ def _changes(old: Any, new: Any, path: tuple[str, ...], may_lack: bool) -> Itera
     elif path[-1] in _LISTS and isinstance(old, list) and isinstance(new, list):
         yield from (f"{key} no longer has {item}" for item in old if item not in new and not may_lack)
     elif not (path[-1] in _COUNTS and new is not None and (may_lack or new > old)):
-        was, now = ("unset" if side is None else "set" if isinstance(side, dict) else side for side in (old, new))
-        yield f"{key} was {was} and is now {now}"
+        yield describe_change(key, old, new)
 
 
 def _essentials(parameters: Parameters) -> Parameters:
     kept = {key: value for key, value in parameters.items() if key not in _DEFAULTS}
     if not parameters["quarks"]:  # then no source has been used
-        return {key: value for key, value in kept.items() if key not in ("gauge_fixing", "sources", "measure", "smearing")}
+        return {
+            key: value for key, value in kept.items() if key not in ("gauge_fixing", "sources", "measure", "smearing")
+        }
     return kept | {"action": {"boundary": parameters["action"]["boundary"]}}
 
 

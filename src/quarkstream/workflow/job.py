@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from quarkstream.arguments import SolverName
+from quarkstream.arguments import Between, SolverName
 from quarkstream.errors import InputError
 from quarkstream.gauge.flow import flow_times
 from quarkstream.lattice.geometry import check_dims
@@ -15,7 +15,7 @@ from quarkstream.measure.smearing import smearing_steps
 from quarkstream.workflow.actions import Action, Quark
 from quarkstream.workflow.hadrons import NUCLEONS, family_of, gamma_pairs, plain_name
 from quarkstream.workflow.links import LinkSmearing, SpatialLinkSmearing
-from quarkstream.workflow.schema import Between, Count, Positive, Size, Steps, Tolerance, parse_document, unknown
+from quarkstream.workflow.schema import Count, Positive, Size, Steps, Tolerance, parse_document, unknown
 
 VERSION = 1
 Coordinate = Annotated[int, Between(0, 2**20)]
@@ -149,7 +149,7 @@ class Job:
     gauge_fixing: Literal["coulomb", "landau"] | None = None
     link_smearing: LinkSmearing | None = None
     flow: Flow | None = None
-    action: Action = Action()
+    action: Action = field(default_factory=Action)
     solver: Solver = Solver()
     quarks: dict[str, Quark] = field(default_factory=dict)
     smearing: dict[str, Smearing] = field(default_factory=dict)
@@ -207,7 +207,9 @@ class Job:
         """With a position for each source that has none: the origin, or the middle of an open lattice."""
         default = ((0, 0, 0, int(dims[3]) // 2 * (boundary == "open")),)
         bare = [name for name, source in self.sources.items() if not (source.positions or source.random)]
-        return replace(self, sources=self.sources | {name: replace(self.sources[name], positions=default) for name in bare})
+        return replace(
+            self, sources=self.sources | {name: replace(self.sources[name], positions=default) for name in bare}
+        )
 
     @cached_property
     def parameters(self) -> dict[str, Any]:

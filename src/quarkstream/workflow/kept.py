@@ -47,7 +47,9 @@ class Kept:
         }
         self.recipe = json.dumps(without_unset(recipe), sort_keys=True)
         digest, site = sha256(self.recipe.encode()).hexdigest()[:16], "_".join(map(str, line.position.site))
-        self.path = Path(job.propagators or "", checksum.replace(" ", ""), f"{line.quark}.{line.source}.{site}.{digest}.h5")
+        self.path = Path(
+            job.propagators or "", checksum.replace(" ", ""), f"{line.quark}.{line.source}.{site}.{digest}.h5"
+        )
 
     def load(self, device: Device) -> tuple[Field, SolveReport] | None:
         """None if there is no such file, or if it is damaged."""
@@ -61,7 +63,9 @@ class Kept:
         return None
 
     def save(self, S: Any, report: SolveReport) -> None:
-        xml = ElementTree.Element("Propagator", {key: str(getattr(report, key)) for key in ("solver", "iterations", "residual")})
+        xml = ElementTree.Element(
+            "Propagator", {key: str(getattr(report, key)) for key in ("solver", "iterations", "residual")}
+        )
         xml.text = self.recipe
         if world().is_root:
             self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from quarkstream import gauge
+from quarkstream.arguments import Between
 from quarkstream.errors import InputError
 from quarkstream.gauge.directions import parse_directions
 from quarkstream.lattice import GaugeField
-from quarkstream.workflow.schema import Between, Size, Steps
+from quarkstream.workflow.schema import Size, Steps
 
 
 @dataclass(frozen=True)

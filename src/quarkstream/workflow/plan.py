@@ -82,7 +82,7 @@ def _unfinished(
 
 
 def _follow_files(job: Job, folder: Path, store: Store, names: Sequence[str]) -> dict[str, str]:
-    """The new names of measured files that have moved. Results of deleted files stay, if this is still their ensemble."""
+    """The new names of measured files that have moved. Results of deleted ones stay, if this is their ensemble."""
     done = store.results.records
     unlisted = set(ensemble.unmatched(done, job.configurations))
     lost = {name: record for name, record in done.items() if name in unlisted or not (folder / name).exists()}
@@ -94,7 +94,7 @@ def _follow_files(job: Job, folder: Path, store: Store, names: Sequence[str]) ->
     strays = [name for name in lost if name in unlisted]
     if left_out := strays if len(strays) == len(done) else [name for name in strays if (folder / name).exists()]:
         raise InputError(
-            f"{store.output} has results for {left_out[0]}, which this job lacks: list it again, or choose another output"
+            f"{store.output} has results for {left_out[0]}, which this job lacks: list it, or choose another output"
         )
     return moved
 
@@ -125,4 +125,6 @@ def _check_disk(job: Job, dims: Sequence[int], tasks: Sequence[Task]) -> None:
         if not nearest.is_dir():
             raise InputError(f"propagators: {nearest} is a file, not a folder")
         if needed > (free := shutil.disk_usage(nearest).free):
-            raise InputError(f"what the job keeps needs {needed / 1e9:.3g} GB, but {nearest} has {free / 1e9:.3g} GB free")
+            raise InputError(
+                f"what the job keeps needs {needed / 1e9:.3g} GB, but {nearest} has {free / 1e9:.3g} GB free"
+            )

@@ -71,4 +71,6 @@ def _check_open(name: str, source: Source, dims: Sequence[int]) -> None:
     if any(site[3] != time for site in source.positions or ()):
         raise InputError(f"[sources.{name}]: on an open field each time is different, so give each its own source")
     if not 0 < time < dims[3] - 1:
-        raise InputError(f"[sources.{name}] is on time slice {time}, but quarks on this open field live on 1 to {dims[3] - 2}")
+        raise InputError(
+            f"[sources.{name}] is on time slice {time}, but quarks on this open field live on 1 to {dims[3] - 2}"
+        )

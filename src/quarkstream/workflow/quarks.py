@@ -1,4 +1,4 @@
-"""A job's quarks on one configuration: their sources, smearings and propagators. Nothing is made before it is needed."""
+"""A job's quarks on one configuration: their sources, smearings and propagators. Each is made on demand."""
 
 import zlib
 from collections import defaultdict
@@ -69,7 +69,9 @@ class Quarks:
         """Kept ones are read. The lightest quark is solved first, since its set-up suits the others."""
         found: dict[Line, Field] = {}
         sources: dict[Line, Field] = {}
-        for line in sorted(set(lines), key=lambda line: (line.is_mirrored, self.job.flavours[line.quark].bare_mass, line)):
+        for line in sorted(
+            set(lines), key=lambda line: (line.is_mirrored, self.job.flavours[line.quark].bare_mass, line)
+        ):
             source, kept = self.job.sources[line.source], Kept(self.job, self.loaded.checksum, line)
             if stored := kept.load(self.lattice.device):
                 found[line] = stored[0]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from quarkstream import progress
 from quarkstream.arguments import check_target
 from quarkstream.errors import InputError, naming
-from quarkstream.files import atomic_path
+from quarkstream.files import GAUGE_FIELD, atomic_path, kind_of
 from quarkstream.gauge import heatbath, plaquette, quenched_ensemble
 from quarkstream.io import load_gauge
 from quarkstream.io.formats import FORMATS
@@ -50,6 +51,9 @@ def write_ensemble(out: Path, lattice: Lattice, chain: Chain, count: int, force:
     done = len(plaquettes) if len(plaquettes) < count else 0  # with nothing to add, the files are in the way
     # The record follows its field, so one field more than it lists may be this chain's own.
     _prepare_folder(files[done:], module.template(chain.format, lattice.dims, precisions[0]).nbytes, force, done > 0)
+    strangers = [] if done else sorted(set(_fields_in(out)) - set(files[:1]))
+    if strangers and not force:
+        raise InputError(f"{strangers[0]}: {_EXISTS}")
     lattice.ranks.barrier()
     U, plaquettes = load_gauge(files[done - 1], lattice.device) if done else None, plaquettes[:done]
     for number in range(done, count):
@@ -63,11 +67,20 @@ def write_ensemble(out: Path, lattice: Lattice, chain: Chain, count: int, force:
         written = write_gauge(files[number], U, chain.format, None, force)
         plaquettes.append(plaquette(U) if chain.boundary == "open" else written.plaquette)
         if lattice.ranks.is_root:
+            while strangers:  # only now that the new chain has begun, and before the two could be mixed
+                strangers.pop().unlink()
             record = {"format": FORMAT, "version": VERSION, "parameters": parameters, "digits": digits}
             with naming(out / RECORD), atomic_path(out / RECORD) as temporary:
                 temporary.write_text(json.dumps(record | {"plaquettes": plaquettes}))
         progress.report("Fields", (number + 1) / count)
     return dict(zip(files, plaquettes))
+
+
+def _fields_in(out: Path) -> list[Path]:
+    """Those with names that `generate` gives, in any format."""
+    suffixes = {entry.suffixes[0] for entry in FORMATS.values()}
+    named = (file for file in out.iterdir() if re.fullmatch("conf_[0-9]{4,}", file.stem) and file.suffix in suffixes)
+    return [file for file in named if kind_of(file) == GAUGE_FIELD]
 
 
 def _earlier(out: Path, parameters: dict[str, object]) -> tuple[int, list[float]] | None:

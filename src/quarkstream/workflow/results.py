@@ -10,6 +10,7 @@ from typing import Any
 from quarkstream.errors import InputError, naming
 from quarkstream.io.hdf5 import hdf5_bytes, reading_hdf5
 from quarkstream.workflow.ensemble import chains, natural_order
+from quarkstream.workflow.growth import describe_change
 from quarkstream.workflow.job import Job
 from quarkstream.workflow.measurement import layout, summarise
 from quarkstream.workflow.record import Record, blank, laid_out
@@ -93,3 +94,10 @@ def _upgrade(job: Job, results: Results) -> None:
         raise InputError("these results were smeared without their spatial boundary phase: choose another output")
     for record in results.records.values():
         summarise(job, record)
+
+
+def differences(old: Any, new: Any, key: str = "") -> list[str]:
+    """Where two sets of parameters differ, in words."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [line for name in old | new for line in differences(old.get(name), new.get(name), f"{key}.{name}")]
+    return [describe_change(key[1:], old, new)] * (old != new)

@@ -45,7 +45,11 @@ def run_job(
     with naming(path):
         devices = _devices(job, [device] if device else job.device)
     output = path.parent / ensemble.normal_path(job.output or f"{path.stem}.h5")
-    kept = path.parent / ensemble.normal_path(job.propagators) if job.propagators else f"{output.with_suffix('')}-propagators"
+    kept = (
+        path.parent / ensemble.normal_path(job.propagators)
+        if job.propagators
+        else f"{output.with_suffix('')}-propagators"
+    )
     job = replace(job, propagators=str(kept))
     store = Store(output, job)
     whole = job.parallel != "lattice"

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin, get_type_hints
 
-from quarkstream.arguments import LEAST_TOL
+from quarkstream.arguments import LEAST_TOL, Between
 from quarkstream.errors import InputError
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text in quotes"}

@@ -3,22 +3,24 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from quarkstream import progress
-from quarkstream.arguments import check_target
+from quarkstream.arguments import check_target, show_dims
 from quarkstream.devices import get_device
-from quarkstream.dirac.wilson import WilsonClover, bare_mass
-from quarkstream.errors import InputError, naming
+from quarkstream.errors import ConvergenceError, InputError, naming
 from quarkstream.files import atomic_path
+from quarkstream.gauge import plaquette
 from quarkstream.io.hdf5 import hdf5_bytes
 from quarkstream.io.load import Configuration, GaugeReader
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.ranks import world
 from quarkstream.measure import meson, point_source
-from quarkstream.workflow.results import SPECTRUM_FORMAT, VERSION
+from quarkstream.workflow.actions import ACTIONS, Couplings, Operators, Quark
+from quarkstream.workflow.results import SPECTRUM_FORMAT
 
 _LEAST_BYTES_PER_SITE = 3 * 576 + 3 * 2304  # links, as read and as the hop wants them; source, solution and residual
 
@@ -29,26 +31,27 @@ class PionJob:
     def __init__(
         self,
         files: Sequence[Path],
+        quark: Quark,
         *,
-        kappa: float | None,
-        mass: float | None,
-        csw: float,
+        source: Sequence[int] | None,
         tol: float,
         solver: str,
         device: str,
         dims: Sequence[int] | None,
         out: Path | None,
     ) -> None:
-        self.mass, self.csw, self.tol, self.solver, self.out = bare_mass(kappa, mass), csw, tol, solver, out
-        self.kappa = kappa or 1 / (2 * self.mass + 8)
+        self.quark, self.source, self.solver, self.out = quark.completed(Couplings(), tol), source, solver, out
         if out is not None:
-            _check_output(out)
+            with naming(out):
+                check_target(out, SPECTRUM_FORMAT)
         self.device = get_device(device)
         self.files, self.dims, time_extents = files, dims, set()
         for file in files:
             lattice = Lattice(self._reader(file).headers[0].dims, self.device)
             time_extents.add(lattice.dims[3])
             with naming(file):
+                if source and any(coordinate >= extent for coordinate, extent in zip(source, lattice.dims)):
+                    raise InputError(f"--source {','.join(map(str, source))} lies outside {show_dims(lattice.dims)}")
                 if out is not None and len(time_extents) > 1:
                     raise InputError(f"its time extent differs from that of {files[0]}, so --out cannot hold both")
                 self.device.require(_LEAST_BYTES_PER_SITE * lattice.local_volume, f"a propagator on {lattice}")
@@ -58,7 +61,7 @@ class PionJob:
 
     def run(self) -> dict[str, Any]:
         seconds = {"load": 0.0, "setup": 0.0, "solve": 0.0}
-        pions, configurations = [], []
+        correlators, configurations = [], []
         predict = getattr(self.device, "report", None)  # simulated chips only
         if predict:
             predict(reset=True)
@@ -74,18 +77,18 @@ class PionJob:
                     reader = self._reader(self.files[done])
                     fetching = disk.submit(reader.fetch)
                 with naming(file):
-                    pion, described = self._measure(loaded, seconds)
+                    found, described = self._measure(loaded, seconds)
                 del loaded
-                pions.append(pion)
+                correlators.append(found)
                 configurations.append({"file": str(file), **described})
                 progress.report("configurations", done / len(self.files))
         result = {
-            "correlators": {"pion": pions},
+            "correlators": {name: [found[name] for found in correlators] for name in correlators[0]},
             "iterations": max(entry["iterations"] for entry in configurations),
             "residual": max(entry["residual"] for entry in configurations),
             "ranks": world().size,
             "device": self.device.name,
-            "parameters": {"kappa": self.kappa, "mass": self.mass, "csw": self.csw, "tol": self.tol},
+            "parameters": self._parameters(),
             "configurations": configurations,
             "seconds": seconds,
         }
@@ -95,44 +98,43 @@ class PionJob:
             _save(self.out, result)
         return result
 
-    def _measure(self, loaded: Configuration, seconds: dict[str, float]) -> tuple[Any, dict[str, Any]]:
-        D = WilsonClover(loaded.U, mass=self.mass, csw=self.csw)
-        S = D.solve(point_source(D.lattice), self.tol, solver=self.solver)
+    def _parameters(self) -> dict[str, Any]:
+        quark = self.quark
+        couplings = {key: np.squeeze(getattr(quark, key)).tolist() for key in ACTIONS[quark.action].defaults}
+        masses = {"kappa": quark.kappa or 1 / (2 * quark.bare_mass + 8), "mass": quark.bare_mass}
+        return {"action": quark.action, **masses, **couplings, "tol": quark.tol}
+
+    def _measure(self, loaded: Configuration, seconds: dict[str, float]) -> tuple[dict[str, Any], dict[str, Any]]:
+        U, boundary = loaded.U, loaded.U.boundary
+        x, y, z, t = site = self.source or (0, 0, 0, boundary.source_time)
+        boundary.check_quark_time("--source", t)
+        D = Operators(U)[self.quark]
+        S = D.solve(point_source(U.lattice, site), self.quark.tol, solver=self.solver)
         report = D.last_solve
-        assert report is not None
         seconds["setup"] += report.setup_seconds
         seconds["solve"] += report.solve_seconds
-        return meson(S, S).real, {
-            "dims": D.lattice.dims,
+        correlators = {"pion": meson(S, S, origin=(x, y, z, 0 if boundary.is_open else t)).real}
+        if not np.isfinite(list(correlators.values())).all():
+            raise ConvergenceError("the correlator is not finite")
+        return correlators, {
+            "dims": U.lattice.dims,
+            "boundary": boundary.name,
+            "source": site,
             "checksum": loaded.checksum,
-            "plaquette": loaded.plaquette,
+            "plaquette": plaquette(U) if boundary.is_open else loaded.plaquette,
             "solver": report.solver,
             "iterations": report.iterations,
             "residual": report.residual,
         }
 
 
-def _check_output(out: Path) -> None:
-    with naming(out):
-        check_target(out)
-        if out.exists() and _is_other_data(out):
-            raise InputError("--out would overwrite a file that holds other data")
-
-
-def _is_other_data(path: Path) -> bool:
-    """Anything but an empty file, or this command's own output."""
-    import h5py
-
-    with suppress(OSError), h5py.File(path) as file:
-        return str(file.attrs.get("format")) != SPECTRUM_FORMAT
-    return path.stat().st_size > 0  # not HDF5, damaged, or open in another program
-
-
 def _save(path: Path, result: dict[str, Any]) -> None:
     entries = result["configurations"]
     datasets = {f"configurations/{key}": [entry[key] for entry in entries] for key in entries[0]}
-    datasets["correlators/pion"] = result["correlators"]["pion"]
+    datasets |= {f"correlators/{name}": rows for name, rows in result["correlators"].items()}
+    # A reader of version 1 would take these for Wilson quarks on a periodic field.
+    version = 2 if "open" in datasets["configurations/boundary"] or result["parameters"]["action"] != "wilson" else 1
     with naming(path), atomic_path(path) as temporary:
         temporary.write_bytes(
-            hdf5_bytes(result["parameters"] | {"format": SPECTRUM_FORMAT, "version": VERSION}, datasets)
+            hdf5_bytes(result["parameters"] | {"format": SPECTRUM_FORMAT, "version": version}, datasets)
         )

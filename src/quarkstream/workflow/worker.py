@@ -89,7 +89,9 @@ class Worker:
         boundary = record["configurations/boundary"]
         self.boundary = self.boundary or boundary
         if boundary != self.boundary:
-            return Outcome(task.name, "failed", f"its time is {boundary}, but the results so far are for {self.boundary} time")
+            return Outcome(
+                task.name, "failed", f"its time is {boundary}, but the results so far are for {self.boundary} time"
+            )
         job = self.job.placed(loaded.header.dims, boundary)
         try:
             with naming(self.folder / task.name):
@@ -103,4 +105,6 @@ class Worker:
             spent = seconds + task.known.get("configurations/seconds", 0)
             self.store.add(task.name, record | {"configurations/stamp": task.stamp, "configurations/seconds": spent})
         solves = f", {record.get('configurations/iterations')} iterations" * ("configurations/iterations" in record)
-        return Outcome(task.name, "measured", f"plaquette {record['configurations/plaquette']:.6f}{solves}, {seconds:.1f} s")
+        return Outcome(
+            task.name, "measured", f"plaquette {record['configurations/plaquette']:.6f}{solves}, {seconds:.1f} s"
+        )

@@ -20,7 +20,7 @@ def command(
     overrelaxation: Annotated[int, typer.Option(help="Sweeps that follow the heatbath sweep in each update.")] = 4,
     boundary: Annotated[str, typer.Option(metavar="periodic|open", help="How time ends.")] = "periodic",
     format: Annotated[str, typer.Option(help="ildg, scidac, nersc, milc, openqcd or ddalphaamg.")] = "ildg",
-    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the folder's ensemble.")] = False,
     device: DeviceName = "auto",
     as_json: Json = False,
 ) -> None:

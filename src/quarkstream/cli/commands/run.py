@@ -16,7 +16,7 @@ def command(
     device: Annotated[str | None, typer.Option(help="Overrides the job file's device.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Measure hadrons on an ensemble. A rerun does only what is left."""
+    """Measure hadrons on an ensemble. A rerun does only what is left, or what was added."""
     from quarkstream.lattice.ranks import world
     from quarkstream.workflow.runner import run_job
     from quarkstream.workflow.worker import Outcome
@@ -31,6 +31,7 @@ def command(
         print_json(asdict(report))
     else:
         counts = f"{len(report.measured)} measured, {len(report.skipped)} done before, {len(report.failed)} failed"
+        counts += f", {len(report.incomplete)} incomplete" * bool(report.incomplete)
         print(counts + f"; the results are in {report.output}" * report.output.exists())
     sys.stdout.flush()
     world().barrier()  # a launcher ends all ranks as soon as one exits with a failure

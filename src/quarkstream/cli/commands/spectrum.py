@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from quarkstream.arguments import SOLVERS, check_tol
+from quarkstream.arguments import SOLVERS, check_tol, parse_numbers
 from quarkstream.cli.options import DeviceName, Dims, Json, parse_dims
 from quarkstream.cli.output import print_json, print_table, progress_bars
 from quarkstream.errors import InputError
@@ -19,7 +19,12 @@ def command(
     files: Annotated[list[Path], typer.Argument(help="Gauge files, in any format that `info` reads.")],
     kappa: Annotated[float | None, typer.Option(help="The hopping parameter. Give this or --mass.")] = None,
     mass: Annotated[float | None, typer.Option(help="The bare mass, 1/(2 kappa) - 4.")] = None,
-    csw: Annotated[float, typer.Option(help="The clover coefficient; 0 gives Wilson quarks.")] = 0.0,
+    action: Annotated[str, typer.Option(help="The quark action: wilson.")] = "wilson",
+    csw: Annotated[float | None, typer.Option(help="The clover coefficient. Default: 0, for Wilson quarks.")] = None,
+    cf: Annotated[float | None, typer.Option(help="The quarks' improvement at open boundaries. Default: 1.")] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="X,Y,Z,T", help="Default: the origin, or 0,0,0,T/2 on an open field.")
+    ] = None,
     tol: Annotated[float, typer.Option(help="Bounds the true relative residual of every column.")] = 1e-10,
     solver: Annotated[str, typer.Option(help=f"One of {', '.join(SOLVERS)}.")] = "auto",
     device: DeviceName = "auto",
@@ -27,14 +32,19 @@ def command(
     dims: Dims = None,
     as_json: Json = False,
 ) -> None:
-    """The pion correlator of each gauge file. The source is a point at the origin, and time is antiperiodic."""
+    """The pion correlator of each gauge file. Time counts from the point source, or on an open field from its edge."""
     start = time.perf_counter()
-    _check_options(kappa, mass, csw, tol, solver)
+    couplings: dict[str, Any] = {"csw": csw, "cf": cf}
+    _check_options(kappa, mass, couplings, tol, solver)
+    site = None if source is None else parse_numbers("--source", source, 4)
     from quarkstream.lattice.ranks import world
+    from quarkstream.workflow.actions import Quark
     from quarkstream.workflow.spectrum import PionJob
 
     extents = None if dims is None else parse_dims(dims)
-    job = PionJob(files, kappa=kappa, mass=mass, csw=csw, tol=tol, solver=solver, device=device, dims=extents, out=out)
+    couplings["csw"] = None if csw is None else (csw,)
+    quark = Quark(action=action.lower(), kappa=kappa, mass=mass, **couplings)
+    job = PionJob(files, quark, source=site, tol=tol, solver=solver, device=device, dims=extents, out=out)
     with progress_bars():
         result = job.run()
     result["seconds"]["total"] = time.perf_counter() - start
@@ -42,12 +52,12 @@ def command(
         (print_json if as_json else _print_for_people)(result)
 
 
-def _check_options(kappa: float | None, mass: float | None, csw: float, tol: float, solver: str) -> None:
+def _check_options(kappa: float | None, mass: float | None, couplings: dict[str, Any], tol: float, solver: str) -> None:
     if (kappa is None) == (mass is None):
         raise InputError("give either --kappa or --mass" + ("" if kappa is None else ", not both"))
-    for name, value in (("--kappa", kappa), ("--mass", mass), ("--csw", csw)):
+    for name, value in {"kappa": kappa, "mass": mass, **couplings}.items():
         if value is not None and not math.isfinite(value):
-            raise InputError(f"{name} must be finite, not {value}")
+            raise InputError(f"--{name.replace('_', '-')} must be finite, not {value}")
     if kappa is not None and not 1 / LARGEST < kappa < LARGEST:
         raise InputError(f"--kappa must be positive, between {1 / LARGEST:g} and {LARGEST:g}, not {kappa}")
     if mass is not None and not -4 < mass < LARGEST:
@@ -58,9 +68,10 @@ def _check_options(kappa: float | None, mass: float | None, csw: float, tol: flo
 
 
 def _print_for_people(result: dict[str, Any]) -> None:
-    for pion, entry in zip(result["correlators"]["pion"], result["configurations"]):
+    for entry, *correlators in zip(result["configurations"], *result["correlators"].values()):
         print(f"{entry['file']}: {entry['iterations']} {entry['solver']} iterations, residual {entry['residual']:.1e}")
-        print_table(("t", "pion"), ((t, f"{value:.10e}") for t, value in enumerate(pion)))
+        rows = ((t, *(f"{value:.10e}" for value in values)) for t, values in enumerate(zip(*correlators)))
+        print_table(("t", *result["correlators"]), rows)
     print(
         "seconds:",
         ", ".join(f"{name} {value:.2f}" for name, value in result["seconds"].items()),

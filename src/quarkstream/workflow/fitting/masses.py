@@ -46,12 +46,14 @@ def fit_mass(
     states: int | None = None,
     oscillating: bool = False,
     edge: int | None = None,
+    after: int = 0,
 ) -> MassFit:
     """The ground state in the real part of samples [configuration, time since the source].
 
     `image` is 1 for a cosh, -1 for a sinh, and 0 for an exponential. `oscillating` adds states with (-1)^t. On an open
     lattice, `edge` is the slice where the quarks vanish, and nothing is folded. Fits of one to four states on several
     windows are averaged. `states` fixes their number. A `window` fixes the slices, and by itself means one state.
+    Otherwise the fits begin `after` that slice.
     """
     samples = np.asarray(samples)
     if samples.ndim != 2 or not samples.size or samples.dtype.kind not in "iufc":
@@ -61,7 +63,7 @@ def fit_mass(
     states = None if states is None else whole_number("states", states, 1, MOST_STATES)
     edge = None if edge is None else whole_number("edge", edge, 1, samples.shape[1])
     shape = Shape(2 * edge if edge else samples.shape[1], 0 if edge else image, oscillating, edge)
-    samples = _usable(samples.real.astype(float), shape)
+    samples = folded(samples.real.astype(float), shape.image)[:, : shape.period // 2 + (shape.image > 0)]
     if not np.isfinite(samples).all():
         raise InputError("the samples hold NaN or infinite numbers")
     if window and not 0 <= window[0] < window[1] < samples.shape[1]:
@@ -70,7 +72,7 @@ def fit_mass(
     masses, deviations = effective_masses(samples, shape)
     errors = [estimator(series).error if np.isfinite(series).all() else np.nan for series in deviations.T]
     blank = MassFit(masses, np.array(errors))
-    first, last = window or (1, _last_clear_slice(samples, shape))
+    first, last = window or (whole_number("after", after) + 1, after + _clear_slices(samples[:, after + 1 :]))
     known = np.flatnonzero(np.isfinite(masses[first : max(last - oscillating, 0)])) + first
     if not len(known):
         return blank
@@ -81,24 +83,28 @@ def fit_mass(
     return _average(blank, samples, shape, guess, window, states or (1 if window else None), estimator)
 
 
-def _usable(samples: np.ndarray, shape: Shape) -> np.ndarray:
-    """The slices up to the middle or the edge, folded if there is an image."""
-    if shape.image:
-        samples = np.concatenate([samples[:, :1], (samples[:, 1:] + shape.image * samples[:, :0:-1]) / 2], axis=1)
-    return samples[:, : shape.period // 2 + (shape.image > 0)]
+def folded(samples: np.ndarray, image: int) -> np.ndarray:
+    """With time last: the mean of slice t and the image of slice T - t, if there is an image."""
+    if not image:
+        return samples
+    return np.concatenate([samples[..., :1], (samples[..., 1:] + image * samples[..., :0:-1]) / 2], axis=-1)
+
+
+def _noise(samples: np.ndarray) -> np.ndarray:
+    return np.asarray(samples.std(axis=0) / max(len(samples) - 1, 1) ** 0.5)
 
 
 def _sizes(samples: np.ndarray, shape: Shape) -> np.ndarray:
     """The correlator's magnitude, smoothed over the slices where oscillating states cancel the others."""
-    sizes = abs(samples.mean(axis=0)) + np.nan_to_num([independent(series).error for series in samples.T])
+    sizes = abs(samples.mean(axis=0)) + _noise(samples)
     return np.maximum(sizes, np.append(sizes[1:], 0)) if shape.oscillating else sizes
 
 
-def _last_clear_slice(samples: np.ndarray, shape: Shape) -> int:
-    noise = np.nan_to_num([independent(series).error for series in samples.T])
-    clear = abs(samples.mean(axis=0)) > MIN_SIGNAL * noise
-    bridged = clear | np.append(clear[1:], False)  # states of opposite signs may cancel on one slice
-    return int(np.cumprod(bridged[1:]).sum())
+def _clear_slices(samples: np.ndarray) -> int:
+    """How many stand out of the noise, from the first."""
+    clear = abs(samples.mean(axis=0)) > MIN_SIGNAL * _noise(samples)
+    bridged = clear | np.append(clear, False)[1:]  # states of opposite signs may cancel on one slice
+    return int(np.cumprod(bridged).sum())
 
 
 def _without_noise(blank: MassFit, samples: np.ndarray, shape: Shape, t: int) -> MassFit:
@@ -109,6 +115,7 @@ def _without_noise(blank: MassFit, samples: np.ndarray, shape: Shape, t: int) ->
         blank,
         mass=mass,
         error=error,
+        systematic=0.0,
         amplitude=float(amplitude),
         amplitude_error=error,
         plateau=bool(t and abs(blank.effective_mass[t - 1] - mass) < 1e-6),
@@ -122,7 +129,12 @@ def _windows(first: int, last: int, shape: Shape) -> list[tuple[int, int]]:
     """Ever more slices are left out after the source, and before an open edge."""
     cuts = [0, 1, 2, 3, 5, 8, 12, 18, 27]
     ends = [last - cut for cut in cuts[::2] if cut <= (last - first) / 3] if shape.edge else [last]
-    return [(first + cut, end) for end in ends for cut in cuts if not cut or cut <= min(0.7 * (end - first), end - first - 3)]
+    return [
+        (first + cut, end)
+        for end in ends
+        for cut in cuts
+        if not cut or cut <= min(0.7 * (end - first), end - first - 3)
+    ]
 
 
 def _average(

@@ -67,6 +67,11 @@ class Guess(NamedTuple):
     sizes: np.ndarray  # of the correlator on each slice
 
 
+def typical_gap(period: int) -> float:
+    """Between neighbouring states. Lattices with more slices are finer."""
+    return float(0.45 * (48 / period) ** 0.5)
+
+
 def _decaying(count: int, guess: Guess, gap: float) -> list[Choice]:
     """The ground state and `count - 1` above it."""
     size, choices = guess.sizes[guess.first], []
@@ -102,8 +107,7 @@ def _returning(guess: Guess, gap: float, shape: Shape) -> list[Choice]:
 
 def models(shape: Shape, guess: Guess, states: int | None, is_plain: bool) -> list[Model]:
     """Those with `states` decaying states, or with any number. A plain one has nothing from the far end."""
-    gap = 0.45 * (48 / shape.period) ** 0.5  # lattices with more slices are finer
-    found = []
+    gap, found = typical_gap(shape.period), []
     for count in [states] if states else range(1, MOST_STATES + 1):
         kinds = [
             _decaying(count, guess, gap),

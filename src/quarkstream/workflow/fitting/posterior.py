@@ -65,7 +65,9 @@ class _Problems:
         """With the best amplitudes: chi-squared with priors, the amplitudes, and the curvature and descent in `x`."""
         terms, slopes, chain = self.evaluate(rows, x)
         n, data = self.count, self.data[self.window[rows], :, None] - terms @ self.centre[rows, :, None]
-        priors = np.broadcast_to(np.eye(2 * n + 1, 2 * n + 1) * (np.arange(2 * n + 1) < n), (len(rows), 2 * n + 1, 2 * n + 1))
+        priors = np.broadcast_to(
+            np.eye(2 * n + 1, 2 * n + 1) * (np.arange(2 * n + 1) < n), (len(rows), 2 * n + 1, 2 * n + 1)
+        )
         R = np.linalg.qr(np.concatenate([np.concatenate([terms, slopes, data], axis=2), priors], axis=1), mode="r")
         amplitudes = np.linalg.solve(R[:, :n, :n], R[:, :n, -1:]) + self.centre[rows, :, None]
         jacobian, residual = R[:, n:, n:-1] @ (amplitudes * chain), R[:, n:, -1:]
@@ -104,7 +106,9 @@ def _minimise(problems: _Problems, handicap: np.ndarray) -> tuple[np.ndarray, np
     return cost, x, amplitudes
 
 
-def _whiten(t: np.ndarray, covariance: np.ndarray, sizes: np.ndarray, window: tuple[int, int]) -> tuple[np.ndarray, float]:
+def _whiten(
+    t: np.ndarray, covariance: np.ndarray, sizes: np.ndarray, window: tuple[int, int]
+) -> tuple[np.ndarray, float]:
     """The matrix that makes the window's noise white, and the part of -2 log(evidence) that no model changes."""
     inside = (window[0] <= t) & (t <= window[1])
     root, matrix = np.linalg.cholesky(covariance[np.ix_(inside, inside)]), np.zeros_like(covariance)

@@ -1,0 +1,228 @@
+"""A job that grows computes only what it lacks, and ends as a fresh one would."""
+
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import oracle
+import pytest
+from threaded import on_ranks
+
+import quarkstream as qs
+
+DIMS = (2, 2, 2, 4)
+JOB = """configurations = "c.*"
+device = "cpu"
+solver = { tol = 1e-12, method = "bicgstab" }
+quarks.l.mass = 0.3
+smearing.g = { width = 1.0 }
+sources.s = { positions = [[1, 0, 1, 3]], sinks = ["point"] }
+measure = { hadrons = ["pion"], momenta = [[0, 0, 0]] }
+"""
+CURRENT = 'three_point.v = { hadron = "pion", quark = "l", source = "s", separations = [2], currents = ["gt"] }\n'
+
+
+@pytest.fixture(autouse=True)
+def fields(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in range(2):
+        qs.save_gauge(f"c.{seed}", qs.GaugeField.from_numpy(oracle.links(DIMS, seed, 0.3), "cpu"))
+
+
+@pytest.fixture
+def solves(monkeypatch):
+    """The mass and tolerance of each."""
+    calls, solve = [], qs.WilsonClover.solve
+
+    def counted(D, source, tol=1e-10, **options):
+        calls.append((D.mass, tol))
+        return solve(D, source, tol, **options)
+
+    monkeypatch.setattr(qs.WilsonClover, "solve", counted)
+    return calls
+
+
+def run(text, name="job"):
+    Path(f"{name}.toml").write_text(text)
+    report = qs.run_job(f"{name}.toml")
+    assert not report.failed
+    return contents(report.output)
+
+
+def contents(path):
+    found = {}
+    with h5py.File(path) as file:
+        file.visititems(lambda key, item: found.update({key: item[()]} if hasattr(item, "shape") else {}))
+    return found
+
+
+def assert_same(ours, fresh, tol=1e-9):
+    assert ours.keys() == fresh.keys()
+    for key in fresh.keys() - {"configurations/seconds", "configurations/stamp", "flow/t0", "flow/w0"}:
+        if fresh[key].dtype.kind not in "fc":
+            assert "iterations" in key or np.array_equal(ours[key], fresh[key]), key
+        else:
+            assert np.allclose(ours[key], fresh[key], 0, tol * (abs(fresh[key]).max() + ("residual" in key))), key
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "count"),
+    [
+        ('["pion"]', '["nucleon", "pion"]', 1),
+        ("[[0, 0, 0]]", "[[1, 0, 0], [0, 0, 0]]", 1),
+        ('["point"]', '["g", "point"]', 1),
+        ("[[1, 0, 1, 3]]", "[[0, 0, 0, 1], [1, 0, 1, 3]]", 2),
+        ("sinks", "random = 2, sinks", 4),
+        ("quarks.l.", "quarks.h = { mass = 0.5, csw = 1, tol = 1e-11 }\nquarks.l.", 2),
+        ("sources.s", 'sources.n = { kind = "noise", smearing = "g" }\nsources.s', 1),
+        ("[2]", "[1, 2]", 2),
+        ('["gt"]', '["1", "gt"], momenta = [[0, 0, 0], [0, 1, 0]]', 2),
+        ("solver", "flow = { step = 0.05, until = 0.1 }\nsolver", 0),
+    ],
+)
+def test_an_addition_takes_only_its_own_solves(solves, old, new, count):
+    run(JOB + CURRENT)
+    solves.clear()
+    grown = run((JOB + CURRENT).replace(old, new))
+    assert len(solves) == 2 * count and qs.run_job("job.toml").skipped == ["c.0", "c.1"]
+    assert_same(grown, run((JOB + CURRENT).replace(old, new), "fresh"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('["pion"]', '["rho"]', "measure.hadrons no longer has pion"),
+        ("quarks.l.", "quarks.m.", "quarks.l was set and is now unset"),
+        ("1.0 }", "1.0, momentum = [1, 0, 0] }", "smearing.g.momentum was unset"),
+        ("solver", 'link_smearing = { method = "stout", rho = 0.1 }\nsolver', "link_smearing was unset"),
+        ("solver", 'gauge_fixing = "coulomb"\nsolver', "gauge_fixing was unset"),
+        ("solver", "action.boundary = [1, 1, 1, 1]\nsolver", "action.boundary was"),
+        ("[[1, 0, 1, 3]]", "[[0, 0, 0, 0], [1, 0, 1, 3]]", "only be added to at the end"),
+    ],
+)
+def test_what_is_no_addition_is_refused(solves, old, new, cause):
+    job = JOB.replace("sinks", 'kind = "noise", sinks').replace("c.*", "c.0")
+    run(job)
+    with pytest.raises(qs.InputError, match=cause):
+        run(job.replace(old, new))
+    assert len(solves) == 1
+
+
+def test_each_quark_has_its_own_action_and_tolerance(solves):
+    heavy = 'quarks.h = { mass = 0.5, csw = 0.5, tol = 1e-11, link_smearing = { method = "stout", rho = 0.1 } }\n'
+    found = run(JOB + "action.csw = 1.5\n" + heavy)
+    assert solves[:2] == [(0.3, 1e-12), (0.5, 1e-11)]
+    U, origin = qs.load_gauge("c.1", "cpu"), (1, 0, 1, 3)
+    operators = qs.WilsonClover(qs.stout_smear(U, 0.1), mass=0.5, csw=0.5), qs.WilsonClover(U, mass=0.3, csw=1.5)
+    expected = qs.meson(*(D.solve(qs.point_source(U.lattice, origin)) for D in operators), origin=origin)
+    assert oracle.error(found["positions/pion.h-l.s.point"][1, 0], expected) < 1e-9
+
+
+def test_a_deleted_file_keeps_its_results_while_the_rest_grow():
+    before = run(JOB)
+    Path("c.0").unlink()
+    after = run(JOB.replace('"pion"', '"pion", "rho"'))
+    assert qs.run_job("job.toml").incomplete == ["c.0"]
+    assert np.array_equal(before["correlators/pion.l-l.s.point"], after["correlators/pion.l-l.s.point"])
+    assert np.isnan(after["correlators/rho.l-l.s.point"]).all(axis=1).tolist() == [True, False]
+    assert "rho.l-l.s.point is on 1" in qs.analyse("job.h5").notes[0]
+
+
+def test_kept_propagators_are_reused(solves, monkeypatch):
+    job = JOB.replace("sinks", 'kind = "noise", keep = true, sinks')
+    first = run(job)
+    files = sorted(Path("job-propagators").glob("*/*.h5"))
+    S = qs.load_propagator(
+        next(file for file in files if first["configurations/checksum"][0][:8].decode() in str(file))
+    )
+    assert oracle.error(qs.meson(S, S, origin=(1, 0, 1, 3)), first["positions/pion.l-l.s.point"][0, 0]) < 1e-13
+    files[0].write_bytes(files[0].read_bytes()[:-4000] + bytes(4000))
+    more = job.replace('"pion"', '"pion", "a1"').replace("quarks.l.", "quarks.h.mass = 0.5\nquarks.l.")
+    solves.clear()
+    grown = run(more)
+    assert sorted(mass for mass, _ in solves) == [0.3, 0.5, 0.5]  # the damaged one, and the new quark's
+    assert_same(grown, run('propagators = "job-propagators"\n' + more.replace("true", "false"), "other"), 0)
+    assert len(solves) == 3
+    run('propagators = "job-propagators"\n' + job.replace("0.3", "0.31"), "heavier")
+    assert len(solves) == 5
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: type("Usage", (), {"free": 100_000}))
+    with pytest.raises(qs.InputError, match=r"keeps needs 0\.000147 GB"):
+        run(job, "full")
+    assert len(solves) == 5
+
+
+def test_random_positions_follow_the_seed_and_the_field():
+    job = JOB.replace("positions = [[1, 0, 1, 3]]", "random = 3")
+    found = run(job)
+    sites = found["sites/s"].tolist()
+    assert sites[0] != sites[1] != run(job.replace("random", "seed = 1, random"), "other")["sites/s"][1].tolist()
+    fixed = run(JOB.replace("[[1, 0, 1, 3]]", str(sites[1])), "fixed")
+    assert np.array_equal(fixed["positions/pion.l-l.s.point"][1], found["positions/pion.l-l.s.point"][1])
+    with pytest.raises(qs.InputError, match="only 32 positions"):
+        run(job.replace("= 3,", "= 33,"), "many")
+
+
+def test_exact_solves_take_the_bias_out_of_loose_ones(solves):
+    job = JOB.replace("positions = [[1, 0, 1, 3]]", "random = 4").replace("0.3", "-0.5") + CURRENT
+    loose = job.replace("random", "loose = { tol = 0.05, exact = 1 }, random")
+    exact, mixed = run(job, "exact"), run(loose)
+    assert [tol for _, tol in solves[16:26]] == [0.05] * 8 + [1e-12] * 2 and mixed[
+        "configurations/residual"
+    ].max() < 1e-12
+    for key in ("positions/pion.l-l.s.point", "three_point/v.quark"):
+        assert oracle.error(mixed[f"exact/{key}"], exact[key][:, :1]) < 1e-10
+    rough, true = (each["positions/pion.l-l.s.point"].real for each in (mixed, exact))
+    assert oracle.error(mixed["correlators/pion.l-l.s.point"], rough.mean(axis=1) + (true - rough)[:, 0]) < 1e-10
+    solves.clear()
+    more = loose.replace("random = 4", "random = 5").replace("exact = 1", "exact = 2")
+    grown = run(more)
+    assert len(solves) == 8
+    assert_same(grown, run(more, "fresh"))
+
+
+def test_merged_results_equal_those_of_one_job(solves, cli):
+    whole = JOB.replace('"pion"', '"pion", "rho"').replace("[[1, 0, 1, 3]]", "[[1, 0, 1, 3], [0, 0, 0, 0]]")
+    run(JOB.replace("c.*", "c.0"), "a")
+    run(whole.replace("c.*", "c.0").replace("[1, 0, 1, 3], ", ""), "b")
+    run(whole.replace("c.*", "c.1"), "c")
+    for name, weight in (("a", 2.0), ("c", 3.0)):
+        with h5py.File(f"{name}.h5", "r+") as file:
+            file["configurations/weight"] = [weight]
+    assert cli("merge", "a.h5", "b.h5", "c.h5", "--out", "job.h5", "--json")["incomplete"] == 1
+    solves.clear()
+    merged = run(whole)
+    assert len(solves) == 1 and merged.pop("configurations/weight").tolist() == [2, 3]
+    assert_same(merged, run(whole, "fresh"))
+
+    run(JOB.replace("0.3", "0.4"), "other")
+    assert "quarks.l.mass was 0.3 and is now 0.4" in cli("merge", "a.h5", "other.h5", "--out", "new.h5", fails=True)
+    assert "the file exists" in cli("merge", "a.h5", "b.h5", "--out", "c.h5", fails=True)
+    assert "holds a gauge field" in cli("merge", "a.h5", "b.h5", "--out", "c.0", fails=True)
+    Path("c.1").replace("c.0")
+    run(JOB, "stream")
+    qs.merge_results(["a.h5", "stream.h5"], "a.h5")
+    assert contents("a.h5")["configurations/file"].tolist() == [b"c.0", b"stream/c.0"]
+
+
+def test_results_of_version_1_open_resume_and_grow(solves):
+    shutil.copytree(Path(__file__).with_name("version1"), ".", dirs_exist_ok=True)
+    job, before = Path("job.toml").read_text(), contents("job.h5")
+    assert qs.analyse("job.h5").configurations == qs.analyse("spectrum.h5").configurations == 2
+    assert len(qs.run_job("job.toml").skipped) == 2 and not solves
+    shutil.copy("c.0", "conf_0002.ildg")
+    resumed = run(job)
+    assert len(solves) == 4
+    for key in before.keys() - {"configurations/chain", "configurations/number"}:
+        assert np.array_equal(resumed[key][:2], before[key], equal_nan=before[key].dtype.kind == "f"), key
+    more = job.replace('["pion",', '["rho", "pion",').replace("[[0, 0, 0, 0],", "[[0, 1, 0, 2], [0, 0, 0, 0],")
+    assert_same(run(more), run(more, "fresh"), 1e-8)
+
+
+def test_a_job_grows_and_keeps_on_two_ranks():
+    qs.save_gauge("long", qs.GaugeField.from_numpy(oracle.links((2, 2, 2, 8), 0, 0.3), "cpu"))
+    job = JOB.replace("c.*", "long").replace("sinks", "random = 1, keep = true, sinks")
+    for text in (job, job.replace('"pion"', '"pion", "rho"')):
+        Path("job.toml").write_text(text)
+        on_ranks(2, lambda: qs.run_job("job.toml"))
+    assert_same(contents("job.h5"), run(text, "fresh"))
