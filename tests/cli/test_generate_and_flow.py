@@ -60,3 +60,14 @@ def test_generate_extends_its_own_chain_and_no_other(cli, tmp_path):
     )
     assert cli(*options, "--count", 4, "--out", tmp_path / "parts")["plaquettes"] == whole["plaquettes"]
     assert (tmp_path / "parts" / "conf_0000.ildg").stat().st_ino == first.st_ino
+
+
+def test_force_leaves_no_field_of_the_old_ensemble(cli, tmp_path):
+    old = cli(*GENERATE, "--count", 3, "--format", "nersc", "--out", tmp_path, "--json")["files"]
+    (tmp_path / "conf_0007.ildg").write_text("notes")
+    (tmp_path / "best.nersc").write_bytes((tmp_path / old[0]).read_bytes())
+    (tmp_path / ".generate.json").unlink()
+    assert "conf_0000.nersc: the file exists" in cli(*GENERATE, "--out", tmp_path, fails=True)
+    cli(*GENERATE, "--out", tmp_path, "--force")
+    names = ["best.nersc", "conf_0000.ildg", "conf_0001.ildg", "conf_0007.ildg"]
+    assert sorted(file.name for file in tmp_path.glob("[!.]*")) == names

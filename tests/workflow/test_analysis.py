@@ -46,7 +46,7 @@ def test_the_analyse_command(tmp_path, cli, monkeypatch):
     for tag, mass in zip(tags, (0.4, 1, 0.4)):
         assert abs(result["fits"][tag]["mass"] - mass) < 3 * result["fits"][tag]["error"] < 0.02
         assert 0 < result["fits"][tag]["chi2"] < 2.5 * result["fits"][tag]["dof"]
-    assert sorted(result["plots"]) == sorted(map(str, tmp_path.glob("*-plots/*.png"))) and len(result["plots"]) == 3
+    assert sorted(result["plots"]) == sorted(map(str, tmp_path.glob("*-plots/*.png"))) and len(result["plots"]) == 4
     table = cli("analyse", path, "--tag", "pion", "--window", "4,9", "--effective")
     assert "4 to 9" in table and "15.5" in table and "nucleon" not in table
     assert "did you mean 'pion'" in cli("analyse", path, "--tag", "poin", fails=True)

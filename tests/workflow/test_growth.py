@@ -185,11 +185,11 @@ def test_merged_results_equal_those_of_one_job(solves, cli):
     whole = JOB.replace('"pion"', '"pion", "rho"').replace("[[1, 0, 1, 3]]", "[[1, 0, 1, 3], [0, 0, 0, 0]]")
     run(JOB.replace("c.*", "c.0"), "a")
     run(whole.replace("c.*", "c.0").replace("[1, 0, 1, 3], ", ""), "b")
-    run(whole.replace("c.*", "c.1"), "c")
-    for name, weight in (("a", 2.0), ("c", 3.0)):
+    run(whole.replace("c.*", "c.1"), "d")
+    for name, weight in (("a", 2.0), ("d", 3.0)):
         with h5py.File(f"{name}.h5", "r+") as file:
             file["configurations/weight"] = [weight]
-    assert cli("merge", "a.h5", "b.h5", "c.h5", "--out", "job.h5", "--json")["incomplete"] == 1
+    assert cli("merge", "a.h5", "b.h5", "d.h5", "--out", "job.h5", "--json")["incomplete"] == 1
     solves.clear()
     merged = run(whole)
     assert len(solves) == 1 and merged.pop("configurations/weight").tolist() == [2, 3]
@@ -197,7 +197,7 @@ def test_merged_results_equal_those_of_one_job(solves, cli):
 
     run(JOB.replace("0.3", "0.4"), "other")
     assert "quarks.l.mass was 0.3 and is now 0.4" in cli("merge", "a.h5", "other.h5", "--out", "new.h5", fails=True)
-    assert "the file exists" in cli("merge", "a.h5", "b.h5", "--out", "c.h5", fails=True)
+    assert "the file exists" in cli("merge", "a.h5", "b.h5", "--out", "d.h5", fails=True)
     assert "holds a gauge field" in cli("merge", "a.h5", "b.h5", "--out", "c.0", fails=True)
     Path("c.1").replace("c.0")
     run(JOB, "stream")

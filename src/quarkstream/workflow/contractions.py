@@ -19,7 +19,7 @@ def measure_correlators(quarks: Quarks, sheet: Sheet) -> None:
     job = quarks.job
     for solves in passes(job):
         holes = {tag: sheet.missing(f"{solves.prefix}positions/{tag}") for tag in tags(job, solves.source)}
-        for place, position in enumerate(positions(job.sources[solves.source], sheet.record)[: solves.count]):
+        for place, position in enumerate(positions(job.sources[solves.source], sheet.record)[: solves.length]):
             _Origin(quarks, sheet, solves, place, position).fill([tag for tag in holes if holes[tag][place]])
 
 

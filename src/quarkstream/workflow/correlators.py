@@ -36,7 +36,7 @@ class Pass(NamedTuple):
     """The solves of a source at one precision."""
 
     source: str
-    count: int  # of the source's positions, from the first
+    length: int  # how many of the source's positions, from the first
     prefix: str = ""
     is_loose: bool = False
 
@@ -95,7 +95,7 @@ def files(job: Job, record: Record) -> dict[Path, int]:
         path: PROPAGATOR_BYTES * prod(map(int, record["configurations/dims"]))
         for solves in passes(job)
         if job.sources[solves.source].keep
-        for position in positions(job.sources[solves.source], record)[: solves.count]
+        for position in positions(job.sources[solves.source], record)[: solves.length]
         for path in kept_files(job, record["configurations/checksum"], solves, position).values()
     }
 

@@ -178,9 +178,9 @@ class Job:
                 _defined("smearing", used, f"sources.{name}", smearings)
             if source.kind == "noise" and not all(family_of(each).is_meson for each in self.hadrons_from(name)):
                 raise InputError(f"[sources.{name}]: Z4 noise gives mesons only, so measure baryons in another job")
-            for quark, wanted in self.flavours.items():
-                if source.loose and source.loose.tol <= (wanted.tol or 0):
-                    raise InputError(f"[sources.{name}]: loose.tol must be above the tol of {quark}, {wanted.tol:g}")
+            for quark, flavour in self.flavours.items():
+                if source.loose and source.loose.tol <= (flavour.tol or 0):
+                    raise InputError(f"[sources.{name}]: loose.tol must be above the tol of {quark}, {flavour.tol:g}")
         for name, wanted in (self.three_point or {}).items():
             _defined("quark", wanted.quark, f"three_point.{name}", self.quarks)
             _defined("source", wanted.source, f"three_point.{name}", self.sources)
@@ -214,7 +214,7 @@ class Job:
     @cached_property
     def parameters(self) -> dict[str, Any]:
         """Everything that the results depend on, as plain data."""
-        plain = asdict(replace(self, quarks=self.flavours)) | {"solver": {"tol": self.solver.tol}}
+        plain: dict[str, Any] = asdict(replace(self, quarks=self.flavours)) | {"solver": {"tol": self.solver.tol}}
         for table, key in _INCIDENTAL_IN.items():
             for entry in plain[table].values():
                 del entry[key]
@@ -223,7 +223,7 @@ class Job:
     @staticmethod
     def from_parameters(parameters: dict[str, Any]) -> "Job":
         """The job that stored results belong to, but for its files and devices."""
-        document = without_unset(parameters) | {"configurations": "*"}
+        document: dict[str, Any] = without_unset(parameters) | {"configurations": "*"}
         for smearing in document.get("smearing", {}).values():
             smearing["allow_unstable"] = True
         job: Job = parse_document(Job, document)

@@ -35,8 +35,10 @@ class Results:
         names = self.names
         rows = [self.records[name] for name in names]
         examples = {key: value for row in rows for key, value in row.items()}
-        columns = {key: [row[key] if key in row else blank(like) for row in rows] for key, like in examples.items()}
-        columns |= dict(zip(NAMING, (names, *map(list, chains(names)))))
+        columns: dict[str, Any] = {
+            key: [row[key] if key in row else blank(like) for row in rows] for key, like in examples.items()
+        }
+        columns |= dict(zip(NAMING, (names, *chains(names))))
         return hdf5_bytes({"format": FORMAT, "version": VERSION, "parameters": json.dumps(self.parameters)}, columns)
 
     def grown(self, job: Job) -> "Results":

@@ -97,7 +97,7 @@ class Store:
         with self._merging:
             start, parts = time.monotonic(), list(self.parts.glob("*.h5"))
             for part in parts:
-                self._take(self._added.pop(part, None) or self._read(part))
+                self._take(self._added.pop(part) if part in self._added else self._read(part))
             if len(parts) == len(self.results.records) == 1 and not self.output.exists():
                 self._replace_output(parts.pop())  # it already holds everything
             elif parts:

@@ -118,7 +118,7 @@ def without_copies(data: Data) -> Data:
         copied = [
             other
             for other in np.flatnonzero(kept & (abs(plaquettes - plaquettes[row]) <= tolerance))
-            if is_same(row, other)
+            if is_same(row, int(other))
         ]
         stays = before in copied and chains[before] == chains[row] != "all"
         kept[row], repeats = stays or not copied, repeats + stays

@@ -114,7 +114,7 @@ def level_findings(data: Data, choices: Choices) -> Offers:
             where = f"{source['kind']}{f'{source_time(data, tag.source)}' * data.is_open}"
             alike[tag._replace(source=where, sink="matrix")].setdefault(tag.sink, tag.source)
     for channel, by_smearing in alike.items():
-        entries = {
+        entries: dict[tuple[str, ...], str] = {
             (sink, smearing): key(channel._replace(source=source, sink=sink))
             for sink, (smearing, source) in product(by_smearing, by_smearing.items())
         }

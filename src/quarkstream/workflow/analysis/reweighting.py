@@ -16,7 +16,7 @@ Factors = str | os.PathLike[str] | Mapping[str, float] | Sequence[float] | np.nd
 
 def _read(path: Path) -> Mapping[str, float] | list[float]:
     """Each line has a factor, after the configuration's name or number if that is given."""
-    named, plain = {}, []
+    named, plain = dict[str, float](), list[float]()
     with naming(path):
         for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
             if not (words := line.partition("#")[0].replace(",", " ").replace(";", " ").rsplit(maxsplit=1)):

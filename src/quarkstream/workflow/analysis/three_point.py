@@ -80,8 +80,9 @@ def _finding(data: Data, name: str, lines: dict[str, int], index: tuple[int, int
         return None
 
     def mean(line: str) -> np.ndarray:
-        stored = (data.columns.get(f"{prefix}three_point/{name}.{line}") for prefix in ("", EXACT))
-        return unbiased_mean(*(each[:, :, :, *index] for each in stored if each is not None), axis=1)
+        values, exact = (data.columns.get(f"{prefix}three_point/{name}.{line}") for prefix in ("", EXACT))
+        chosen = np.s_[:, :, :, index[0], index[1]]
+        return unbiased_mean(np.asarray(values)[chosen], None if exact is None else exact[chosen], axis=1)
 
     three = sum(sign * mean(line) for line, sign in lines.items())
     data = data.with_column("three", np.asarray(three)).having(["three", key(initial), key(final)])

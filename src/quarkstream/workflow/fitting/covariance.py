@@ -22,7 +22,9 @@ def stable_covariance(samples: np.ndarray) -> np.ndarray:
     count, slices = samples.shape
     scatter = samples.std(axis=0, ddof=1)
     if count < _LEAST_TO_VALIDATE:
-        return np.diag(scatter**2)
+        from scipy.special import ndtr, stdtrit
+
+        return np.diag((scatter * stdtrit(count - 1, ndtr(2)) / 2) ** 2)  # by Student's t, two errors still hold 95%
     samples = samples / np.where(scatter > 0, scatter, 1)
     squares, volumes = np.zeros((2, len(_SHRINKAGES)))
     for block in np.array_split(np.arange(count), min(_FOLDS, count)):

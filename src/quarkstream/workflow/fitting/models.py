@@ -76,7 +76,9 @@ def _decaying(count: int, guess: Guess, gap: float) -> list[Choice]:
     """The ground state and `count - 1` above it."""
     size, choices = guess.sizes[guess.first], []
     ground = Term(guess.mass, 1.0, 5 * size, guess.first)
-    for ((mean, width), chance), *parts in product(_SHARES.items(), *(gaps.items() for gaps in _GAPS[: count - 1])):
+    ladders = product(*(gaps.items() for gaps in _GAPS[: count - 1]))
+    shares = _SHARES if count > 1 else {(0.0, 1.0): 1.0}
+    for ((mean, width), chance), parts in product(shares.items(), ladders):
         excited = (
             Term(multiple * gap, _GAP_SPREADS[level], width * size, guess.first, level, centre=mean / width)
             for level, (multiple, _) in enumerate(parts)

@@ -65,10 +65,10 @@ class _Problems:
         """With the best amplitudes: chi-squared with priors, the amplitudes, and the curvature and descent in `x`."""
         terms, slopes, chain = self.evaluate(rows, x)
         n, data = self.count, self.data[self.window[rows], :, None] - terms @ self.centre[rows, :, None]
-        priors = np.broadcast_to(
-            np.eye(2 * n + 1, 2 * n + 1) * (np.arange(2 * n + 1) < n), (len(rows), 2 * n + 1, 2 * n + 1)
-        )
-        R = np.linalg.qr(np.concatenate([np.concatenate([terms, slopes, data], axis=2), priors], axis=1), mode="r")
+        system = np.zeros((len(rows), len(self.t) + 2 * n + 1, 2 * n + 1))
+        system[:, : len(self.t)] = np.concatenate([terms, slopes, data], axis=2)
+        system[:, len(self.t) + np.arange(n), np.arange(n)] = 1  # the amplitudes' priors
+        R = np.asarray(np.linalg.qr(system[:, : max(len(self.t) + n, 2 * n + 1)], mode="r"))
         amplitudes = np.linalg.solve(R[:, :n, :n], R[:, :n, -1:]) + self.centre[rows, :, None]
         jacobian, residual = R[:, n:, n:-1] @ (amplitudes * chain), R[:, n:, -1:]
         cost = (residual**2).sum(axis=(1, 2)) + (x**2).sum(axis=1)
