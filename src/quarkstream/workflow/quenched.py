@@ -65,7 +65,7 @@ def write_ensemble(out: Path, lattice: Lattice, chain: Chain, count: int, force:
         if not force and files[number].exists():
             _check_is_ours(files[number], U)
         written = write_gauge(files[number], U, chain.format, None, force)
-        plaquettes.append(plaquette(U) if chain.boundary == "open" else written.plaquette)
+        plaquettes.append(plaquette(U) if chain.boundary == "open" else float(written.plaquette or 0))
         if lattice.ranks.is_root:
             while strangers:  # only now that the new chain has begun, and before the two could be mixed
                 strangers.pop().unlink()
