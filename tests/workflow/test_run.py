@@ -303,7 +303,7 @@ def test_deleted_streams_and_moved_files_do_not_block_a_job(job, calls):
     shutil.rmtree(job.parent / "tape")
     save(job.parent / "another ensemble", 30)
     job.write_text(JOB.replace("cönf s/c.*", "another ensemble"))
-    with pytest.raises(qs.InputError, match="has results for a.1"):
+    with pytest.raises(qs.InputError, match=r"has results for a\.1"):
         qs.run_job(job)
 
 
