@@ -110,6 +110,7 @@ class TensorUnit:
     macs_per_cycle: dict[str, int]
     side: int
     latency: Cycles = 0
+    paged: bool = False  # each side x K block of a factor lies in its own page of main memory
 
 
 @dataclass(frozen=True)

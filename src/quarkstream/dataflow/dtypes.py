@@ -76,6 +76,7 @@ _TYPES = {
         ("int64", 64, "int64"),
         ("int32", 32, "int32"),
         ("uint32", 32, "uint32"),
+        ("int8", 8, "int8"),
         ("uint8", 8, "uint8"),
     )
 }

@@ -13,10 +13,10 @@ from quarkstream.errors import InputError
 
 VERSION = 1
 MAX_FILE_BYTES = 2**20
-FAMILIES = ("fp64", "fp32", "fp16", "bf16", "fp8", "fp6", "fp4")  # the types that a machine has rates for
+FAMILIES = ("fp64", "fp32", "fp16", "bf16", "fp8", "fp6", "fp4", "int8")  # the types that a machine has rates for
 _BUILT_IN = Path(__file__).with_name("machines")
 _PARTS = {"chip" if name == "cores" else name: hint for name, hint in typing.get_type_hints(Chip).items()}
-_SECTIONS = (*_PARTS, "roofline", "sustained", "network", "cost")
+_SECTIONS = (*_PARTS, "roofline", "sustained", "errors", "network", "cost")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Roofline:
     teraflops: dict[str, float]
     gigabytes: float
     gigabytes_per_second: float
+    clock_ghz: float | None = None
+    multiprocessors: int = 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from quarkstream.dataflow.memory import Region
 from quarkstream.errors import InputError
 
 _NARROW = ("fp8", "fp8_e4m3", "fp8_e5m2", "fp6", "fp6_e3m2", "fp4")
-NAMES = ("fp64", "fp32", "fp16", "bf16", *_NARROW, *(f"mx{name}" for name in _NARROW))
+NAMES = ("fp64", "fp32", "fp16", "bf16", "int8", *_NARROW, *(f"mx{name}" for name in _NARROW))
 
 
 class Format(NamedTuple):
@@ -64,12 +64,17 @@ class Format(NamedTuple):
 
 
 class Product(NamedTuple):
-    """C [m, n] = A [m, k] B [k, n]."""
+    """C [m, n] = A [m, k] B [k, n]. `weight_bytes` is the size of a number of B, if not that of the format."""
 
     m: int
     n: int
     k: int
     format: Format
+    weight_bytes: float = 0
+
+    @property
+    def is_expanded(self) -> bool:
+        return 0 < self.weight_bytes < self.format.bytes
 
     @property
     def flops(self) -> int:
@@ -78,4 +83,5 @@ class Product(NamedTuple):
     @property
     def bytes(self) -> float:
         """The least traffic: each matrix moves once."""
-        return (self.m + self.n) * self.k * self.format.bytes + self.m * self.n * self.format.result.bits / 8
+        factors = self.m * self.format.bytes + self.n * (self.weight_bytes or self.format.bytes)
+        return factors * self.k + self.m * self.n * self.format.result.bits / 8

@@ -2,20 +2,23 @@
 
 Each core keeps a tile of C while tiles of A pass along its row of cores and tiles of B along its column. In SUMMA a
 core fetches one tile in turn and broadcasts it by RMA. Otherwise each tile is one multicast from main memory.
-Matrices lie in main memory tile by tile, padded with zeros.
+Tiles of A that are needed again may be kept in a group's SRAM. Matrices lie in main memory tile by tile, padded with
+zeros.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import product as cartesian
 
 import numpy as np
 
+from quarkstream.dataflow.chip import Chip
 from quarkstream.dataflow.core import Core
 from quarkstream.dataflow.machine import Machine
 from quarkstream.dataflow.memory import Memory, Region
 from quarkstream.dataflow.program import Program
 from quarkstream.room.gemm.formats import Format
-from quarkstream.room.gemm.tiling import Tiling, buffers, uses_summa
+from quarkstream.room.gemm.tiling import Tiling, buffers, home, pages, uses_summa
 
 
 class _Worker:
@@ -61,6 +64,24 @@ class _Line:
         """Multicasts read main memory themselves."""
 
 
+class _KeptLine(_Line):
+    """A row whose tiles wait in a group's SRAM. They are fetched for the first of the blocks that use them."""
+
+    def keep(self, program: Program, memory: Memory, tiling: Tiling) -> None:
+        self.period = tiling.steps * tiling.blocks_n
+        self.kept = [memory.alloc(self.tiles[0].nbytes, name="kept tile of A") for _ in range(tiling.steps)]
+        self.fetched = [program.semaphore("a tile of A is in the group's SRAM") for _ in self.kept]
+
+    def send(self, step: int) -> None:
+        slot, core = step % self.depth, self.workers[self._owner(step)].core
+        place, (panel, turn) = step % len(self.kept), divmod(step, self.period)
+        if turn < len(self.kept):
+            unused = self.done_with(step - len(self.kept)) if panel else None
+            core.get(self.kept[place], self.tiles[step], unused, self.fetched[place])
+        ready = [self.fetched[place] >= panel + 1, self.done_with(step - self.depth)]
+        core.multicast(self.targets[slot], self.kept[place], ready, arrived=self.full[slot])
+
+
 class _SummaLine(_Line):
     def __init__(self, program: Program, workers: Sequence[_Worker], factor: int, tiles: list[Region], shift: int):
         super().__init__(program, workers, factor, tiles, shift)
@@ -82,6 +103,14 @@ class _SummaLine(_Line):
             core.get(self.staged[owner], self.tiles[step], self.sent[owner] >= turn, self.fetched[owner])
 
 
+def _stored_tile(chip: Chip, memory: Memory, form: Format, size: int, name: str) -> Region:
+    pieces = int(pages(chip, form, round(size / form.bytes)))
+    if pieces == 1:
+        return memory.alloc(size, name=name)
+    pitch = (size // pieces // chip.memory.page_bytes + 1) * chip.memory.page_bytes
+    return memory.alloc(pieces * pitch, name=name).span(0, size // pieces, pieces, pitch)
+
+
 class Team:
     """The instructions of one grid of cores. `a[block][row][step]` and so on are its tiles in main memory."""
 
@@ -90,21 +119,26 @@ class Team:
         self.tiling, self.depth = tiling, buffers(program.chip)
         self.workers = [_Worker(program, core, form, tiling) for core in cores]
         sizes = [raw[0].nbytes for raw in self.workers[0].raw]
+        tile = partial(_stored_tile, program.chip, memory, form)
         self.a, self.b = (
-            [[[memory.alloc(size, name=name) for _ in range(tiling.steps)] for _ in range(lines)] for _ in range(count)]
+            [[[tile(size, name) for _ in range(tiling.steps)] for _ in range(lines)] for _ in range(count)]
             for size, name, lines, count in zip(sizes, "AB", (rows, columns), (tiling.blocks_m, tiling.blocks_n))
         )
         blocks = list(cartesian(range(tiling.blocks_m), range(tiling.blocks_n)))
         self.c = [[memory.alloc((tiling.m, tiling.n), form.result, "C") for _ in cores] for _ in blocks]
         line = _SummaLine if uses_summa(program.chip) else _Line
+        row = _KeptLine if tiling.kept else line
         self.rows = [
-            line(program, self.workers[r * columns :][:columns], 0, [t for i, _ in blocks for t in self.a[i][r]], r)
+            row(program, self.workers[r * columns :][:columns], 0, [t for i, _ in blocks for t in self.a[i][r]], r)
             for r in range(rows)
         ]
         self.columns = [
             line(program, self.workers[c::columns], 1, [t for _, j in blocks for t in self.b[j][c]], c + 1)
             for c in range(columns)
         ]
+        for number, each in enumerate(self.rows):
+            if isinstance(each, _KeptLine):
+                each.keep(program, program.shared[home(program.chip, tiling.grid, number)], tiling)
         self._queue()
 
     def _queue(self) -> None:

@@ -2,7 +2,6 @@
 
 from copy import copy
 from dataclasses import dataclass
-from functools import lru_cache
 from math import lcm
 
 import numpy as np
@@ -10,10 +9,12 @@ import numpy as np
 from quarkstream.dataflow.machine import Machine, load_machine
 from quarkstream.dataflow.run import Run
 from quarkstream.errors import InputError, OutOfMemoryError
+from quarkstream.room.cost import costs_of
+from quarkstream.room.cost.storage import Storage
 from quarkstream.room.gemm.formats import Format, Product
 from quarkstream.room.gemm.programs import build
-from quarkstream.room.gemm.tiling import Tiling, search, uses_summa
-from quarkstream.room.sustained import sustained
+from quarkstream.room.gemm.search import search
+from quarkstream.room.gemm.tiling import Tiling, uses_summa
 
 FINALISTS = 3  # tilings that are simulated, of those that the estimate ranks
 SAMPLE_MULTIPLICATIONS = 4000  # a program with more than this is timed from its steady state
@@ -52,21 +53,28 @@ def steady_state(machine: Machine, form: Format, tiling: Tiling) -> Run:
     """From short runs: each further step of a block, and each further block, adds what the last one did."""
     period = lcm(*tiling.grid[:2]) if uses_summa(machine.chip) else 6
     lengths = (tiling.steps,) if tiling.steps <= 4 * period else (2 * period, 3 * period)
-    counts = (1,) if tiling.blocks == 1 else (1, 2)
-    runs = [
-        [simulate(machine, form, tiling._replace(blocks_m=1, blocks_n=count, steps=steps)) for steps in lengths]
-        for count in counts
-    ]
-    whole = copy(runs[-1][-1])
+    # Where A is kept, a further row of blocks fetches it and a further column does not.
+    across = (1, 2) if tiling.kept else (2, 1)
+    shapes = [(1, 1), *([(2, 1), across] if tiling.blocks > 1 else [])]
+    runs = {
+        (rows, columns): [
+            simulate(machine, form, tiling._replace(blocks_m=rows, blocks_n=columns, steps=steps)) for steps in lengths
+        ]
+        for rows, columns in dict.fromkeys(shapes)
+    }
+    whole = copy(runs[shapes[-1]][-1])
 
     def totals(run: Run) -> np.ndarray:
         return np.array([run.cycles, run.bytes, *(run.cycles * run.use.get(name, 0) for name in whole.use)])
 
-    def extend(sizes: tuple[int, ...], values: list[np.ndarray], size: int) -> np.ndarray:
-        return values[-1] + (size - sizes[-1]) * (values[-1] - values[0]) / max(1, sizes[-1] - sizes[0])
+    def extended(shape: tuple[int, int]) -> np.ndarray:
+        short, long = (totals(runs.get(shape, runs[1, 1])[end]) for end in (0, -1))
+        return long + (tiling.steps - lengths[-1]) * (long - short) / max(1, lengths[-1] - lengths[0])
 
-    blocks = [extend(lengths, [totals(run) for run in row], tiling.steps) for row in runs]
-    cycles, whole.bytes, *busy = extend(counts, blocks, tiling.blocks).tolist()
+    one = extended((1, 1))
+    further = (tiling.blocks_m - 1) * (extended((2, 1)) - one)
+    further += (tiling.blocks - tiling.blocks_m) * (extended(across) - one)
+    cycles, whole.bytes, *busy = (one + further).tolist()
     whole.cycles = max(cycles, *busy)
     whole.use = {name: time / whole.cycles for name, time in zip(whole.use, busy)}
     return whole
@@ -80,14 +88,16 @@ def _time_tiling(machine: Machine, product: Product, tiling: Tiling, full: bool)
     run.use = {name: share * run.cycles / cycles for name, share in run.use.items()}
     run.cycles, run.seconds, run.flops = cycles, cycles / chip.hertz, product.flops
     run.bytes *= chip.memory_count
-    bound = "memory" if run.bound == "global network" else run.bound  # it carries nothing but main memory's traffic
-    return GemmTime(machine, product, run.seconds, bound, tiling, run, not full)
+    return GemmTime(machine, product, run.seconds, run.bound, tiling, run, not full)
 
 
 def gemm(machine: Machine | str, m: int, n: int, k: int, dtype: str, full: bool = False) -> GemmTime:
     """The time of one product on one chip, with the best tiles found. `full` simulates every instruction."""
-    machine, product = load_machine(machine), Product(m, n, k, Format.named(dtype))
-    product.format.peak(machine)
+    machine, stored = load_machine(machine), Storage.named(dtype)
+    costs = costs_of(machine)
+    if stored.name == stored.arithmetic:
+        Format.named(stored.name).peak(machine)
+    product = costs.times_weights(m, n, k, stored)
     if not all(1 <= extent < 2**63 for extent in (m, n, k)):
         raise InputError(f"m, n and k must be positive 64-bit numbers, not {m}, {n} and {k}")
     if product.bytes > machine.memory_bytes:
@@ -95,17 +105,8 @@ def gemm(machine: Machine | str, m: int, n: int, k: int, dtype: str, full: bool 
             f"the three matrices need {product.bytes / 1e9:.4g} GB, "
             f"but {machine.name} has {machine.memory_bytes / 1e9:.4g} GB"
         )
-    if machine.parts is None:
-        return GemmTime(machine, product, *estimate(machine, product))
+    if machine.parts is None or product.weight_bytes:  # no program expands weights
+        return GemmTime(machine, product, *costs.product(product))
     finalists = [tiling for _, tiling in search(machine.chip, product, FINALISTS)]
     best = min((_time_tiling(machine, product, tiling, False) for tiling in finalists), key=lambda time: time.seconds)
     return _time_tiling(machine, product, best.tiling, True) if full and best.tiling and best.extrapolated else best
-
-
-@lru_cache(maxsize=4096)
-def estimate(machine: Machine, product: Product) -> tuple[float, str]:
-    """Seconds and bound without simulating: the search's own estimate of its best tiling, or the roofline."""
-    seconds, bound = sustained(machine).kernel(product.flops, product.format.element.family, product.bytes)
-    if chip := machine.parts:
-        seconds = (chip.cores.launch_cycles + search(chip, product)[0][0]) / chip.hertz
-    return seconds, bound

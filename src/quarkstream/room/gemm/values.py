@@ -10,7 +10,8 @@ from quarkstream.dataflow.memory import Region
 from quarkstream.errors import InputError
 from quarkstream.room.gemm.formats import Format, Product
 from quarkstream.room.gemm.programs import build
-from quarkstream.room.gemm.tiling import Tiling, search
+from quarkstream.room.gemm.search import search
+from quarkstream.room.gemm.tiling import Tiling
 
 MOST_CHECKED = 2**22
 
@@ -24,7 +25,7 @@ def _tiled(matrix: np.ndarray, rows: tuple[int, ...], columns: tuple[int, ...]) 
 def _fill(regions: list[list[list[Region]]], tiles: np.ndarray, rounded: np.ndarray, form: Format, axis: int) -> None:
     for block, line, step in np.ndindex(tiles.shape[:3]):
         raw, rounded[block, line, step] = form.pack(tiles[block, line, step], axis)
-        regions[block][line][step].write(raw)
+        regions[block][line][step].write(raw.reshape(regions[block][line][step].shape))
         regions[block][line][step].assume_written()
 
 

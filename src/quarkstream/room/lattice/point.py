@@ -10,10 +10,10 @@ from quarkstream.dataflow.machine import Machine
 from quarkstream.dataflow.network.collectives import collective
 from quarkstream.dataflow.network.description import Network
 from quarkstream.dataflow.network.fabric import fabric_of
-from quarkstream.devices.simulated.search import room_for_a_buffer
+from quarkstream.room.cost import costs_of
+from quarkstream.room.cost.kernels import Stencil
 from quarkstream.room.lattice.launches import Launch, Workload
 from quarkstream.room.lattice.placement import Cut, place
-from quarkstream.room.sustained import sustained
 
 
 @dataclass(frozen=True)
@@ -56,27 +56,16 @@ class _Halos:
         return self.latency + float(np.max(load / fabric.rate + late))
 
 
-def _reread(machine: Machine, launch: Launch, cut: Cut) -> float:
-    """Bytes a site that are read again because a group's scratchpads hold only one block of the lattice at a time.
-
-    A roofline machine is taken to have a cache that spares it this.
-    """
-    if not (chip := machine.parts) or not launch.neighbours:
-        return 0
-    # Of the eight neighbours of a site, about half are shared with other sites of the same core.
-    held = chip.group_size * room_for_a_buffer(chip) / (launch.trace.bytes + 4 * launch.neighbours) / launch.coverage
-    side = max(1, min(held, cut.volume / chip.cores.groups)) ** (1 / 4)
-    return launch.neighbours * min(7, 8 / side)
-
-
 def _launch_parts(machine: Machine, network: Network, launch: Launch, cut: Cut, halos: _Halos) -> dict[str, float]:
     """Pack the faces, send them while the interior runs, run the boundary, and add up the sums."""
-    rates, sites = sustained(machine), cut.volume * launch.coverage
-    read = (launch.trace.bytes - launch.written + _reread(machine, launch, cut)) * sites
-    written = launch.written * sites
-    seconds, bound = rates.kernel(launch.slots * sites, launch.dtype, read, written, vector=True)
+    rates, sites = costs_of(machine), cut.volume * launch.coverage
+    read, written = launch.trace.bytes - launch.written, launch.written
+    if launch.neighbours:
+        stencil = Stencil(sites, max(cut.box), launch.slots, launch.dtype, read, written, launch.neighbours)
+        seconds, bound = rates.stencil(stencil)
+    else:
+        seconds, bound = rates.kernel(launch.slots * sites, launch.dtype, read * sites, written * sites)
     work = seconds - rates.start
-    bound = "memory" if work <= (read / rates.read + written / rates.write) * (1 + 1e-9) else "compute"
     parts = {bound: work, "kernel starts": rates.start}
     if launch.halo and cut.faces:
         sent = 2 * sum(cut.faces.values()) * launch.coverage * launch.halo

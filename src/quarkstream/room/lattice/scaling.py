@@ -11,10 +11,10 @@ from quarkstream.dataflow.network.description import Network
 from quarkstream.dataflow.network.section import network_of
 from quarkstream.dataflow.plots import plot_curves
 from quarkstream.errors import InputError, OutOfMemoryError
+from quarkstream.room.cost import costs_of
 from quarkstream.room.lattice.launches import Workload, record
 from quarkstream.room.lattice.placement import cuts, grown
 from quarkstream.room.lattice.point import Point, time_point
-from quarkstream.room.sustained import sustained
 
 FINALISTS = 3  # cuts that are routed over the network, of those with the least surface
 
@@ -80,7 +80,7 @@ def scaling(
         network.require(count)
     workload = record(work, precision, columns)
     for dtype in {launch.dtype for launch in workload.launches if launch.coverage}:
-        if dtype not in sustained(machine).vector_flops:
+        if dtype not in costs_of(machine).vector_flops:
             raise InputError(f"{work} in {precision} needs {dtype} arithmetic, which {machine.name} lacks")
     points, refusals = [], {}
     for count in sorted(set(chips)):

@@ -8,11 +8,11 @@ from quarkstream.dataflow.machine import Machine, load_machine
 from quarkstream.dataflow.network.section import network_of
 from quarkstream.dataflow.plots import plot_curves
 from quarkstream.errors import InputError, OutOfMemoryError
+from quarkstream.room.cost import costs_of
 from quarkstream.room.gemm.formats import Format
 from quarkstream.room.llm.config import read_model
 from quarkstream.room.llm.model import Model
 from quarkstream.room.llm.step import ACTIVATION_BYTES, Deployment, Step
-from quarkstream.room.sustained import activation_type
 
 USUAL_TENSOR_PARALLELISM = 8
 WORKING_TOKENS = 8192  # whose activations are in memory at once; a longer prompt goes through in pieces
@@ -78,7 +78,7 @@ def deploy(
         )
     if (tensor or 1) > model.heads:
         raise InputError(f"{model.heads} attention heads cannot be shared out among {tensor} chips")
-    weights, cache = (Format.named(name or activation_type(machine)) for name in (dtype, cache_dtype))
+    weights, cache = (Format.named(name or costs_of(machine).usual_type) for name in (dtype, cache_dtype))
     weights.peak(machine)
     widths = [
         width for width in range(1, min(chips, model.heads) + 1) if (expert if expert > 1 else chips) % width == 0

@@ -7,10 +7,9 @@ from math import ceil, log, sqrt
 from quarkstream.dataflow.machine import Machine
 from quarkstream.dataflow.network.collectives import collective
 from quarkstream.dataflow.network.description import Network
+from quarkstream.room.cost import costs_of
 from quarkstream.room.gemm.formats import Format, Product
-from quarkstream.room.gemm.timing import estimate
 from quarkstream.room.llm.model import Matrix, Model
-from quarkstream.room.sustained import activation_type, sustained
 
 ACTIVATION_BYTES = 2
 
@@ -40,7 +39,7 @@ class Step:
     """
 
     def __init__(self, on: Deployment, sequences: int, new: int, context: int, total_sequences: int) -> None:
-        self.on, self._rates, model, tokens = on, sustained(on.machine), on.model, sequences * new
+        self.on, self._rates, model, tokens = on, costs_of(on.machine), on.model, sequences * new
         self.parts: dict[str, float] = Counter()  # type: ignore[assignment]
         self.bounds: dict[str, float] = Counter()  # type: ignore[assignment]
         self._multiply("projections", model.layers, tokens, model.attention_matrices(on.tensor))
@@ -74,7 +73,7 @@ class Step:
         """With `copies`, so many different matrices each meet `tokens` in one kernel."""
         for outputs, inputs in matrices if count else ():
             product = Product(tokens, copies * outputs, inputs, self.on.weights)
-            self._add(part, count, *estimate(self.on.machine, product))
+            self._add(part, count, *self._rates.product(product))
 
     def _stream(self, count: int, numbers: int) -> None:
         size = numbers * ACTIVATION_BYTES
@@ -95,7 +94,7 @@ class Step:
         pairs = span if new == 1 else span * (new - (span - 1) / 2)
         flops = 2 * sequences * pairs * width * ceil(model.heads / on.tensor)
         read = sequences * max(span, new) * model.cached_numbers(on.tensor) * on.cache.bytes
-        self._add("attention", layers, *self._rates.kernel(flops, activation_type(on.machine), read))
+        self._add("attention", layers, *self._rates.kernel(flops, self._rates.usual_type, read, 0))
 
     def _route(self, tokens: int, group_tokens: int) -> None:
         """Tokens choose experts uniformly at random. `group_tokens` are those of all chips that share the experts."""

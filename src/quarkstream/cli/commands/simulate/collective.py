@@ -5,9 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from quarkstream.cli.commands.simulate._options import Plot, Trace, Variant, machine_of
-from quarkstream.cli.commands.simulate._output import headline, print_figures
-from quarkstream.cli.options import Json
-from quarkstream.cli.output import progress_bars
+from quarkstream.cli.commands.simulate._output import Figures, headline
 from quarkstream.errors import InputError, OutOfMemoryError
 
 _CHECKED_CHIPS = 64  # up to here a run on real data takes no noticeable time
@@ -29,8 +27,7 @@ def command(
     seed: Annotated[int, typer.Option(help="For the packets' paths and losses.")] = 0,
     trace: Trace = None,
     plot: Plot = None,
-    as_json: Json = False,
-) -> None:
+) -> Figures:
     """The time of a collective, against its speed of light. A dispatch sends tokens to random experts."""
     from quarkstream.dataflow.network import collectives, execution
     from quarkstream.dataflow.network.packets import Conditions
@@ -52,8 +49,7 @@ def command(
         )
     seconds, parts, details = plan.seconds, plan.parts, dict[str, Any]()
     if packets:
-        with progress_bars():
-            run = execution.run_packets(network, name, plan, chips, size, conditions)
+        run = execution.run_packets(network, name, plan, chips, size, conditions)
         seconds, parts = run.seconds, {op: run.seconds}
         details = {"flow_level_seconds": plan.seconds, "packets": run.packets, "right_on_real_data": run.right}
     else:
@@ -76,4 +72,4 @@ def command(
         collectives.plot_sizes(plot, f"{op} on {chips:,} x {machine.name}", network, name, chips, size, item)
     if trace:
         write_parts(trace, parts)
-    print_figures(result | details, as_json)
+    return result | details

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from quarkstream.cli.commands.simulate._options import Plot, Trace, machine_of
-from quarkstream.cli.commands.simulate._output import report_run
-from quarkstream.cli.options import Json
+from quarkstream.cli.commands.simulate._output import Figures, report_run
 
 
 def command(
@@ -19,8 +18,7 @@ def command(
     stride: Annotated[int, typer.Option(help="The gap between blocks.")] = 0,
     trace: Trace = None,
     plot: Plot = None,
-    as_json: Json = False,
-) -> None:
+) -> Figures:
     """Cycles for each DMA transfer, with one in flight on each core."""
     from quarkstream.dataflow import probes
 
@@ -28,4 +26,4 @@ def command(
     cycles, run = probes.dma(machine, op, size, cores, offset, stride, block)
     seconds = cycles / machine.chip.hertz
     figures = {"workload": f"dma {op}", "cycles": cycles, "seconds": seconds, "bytes": size}
-    report_run(run, figures | {"gigabytes_per_second": cores * size / seconds / 1e9}, as_json, trace, plot)
+    return report_run(run, figures | {"gigabytes_per_second": cores * size / seconds / 1e9}, trace, plot)

@@ -7,8 +7,8 @@ import typer
 
 from quarkstream.arguments import whole_number
 from quarkstream.cli.commands.simulate._options import Plot, Trace, machine_of
-from quarkstream.cli.commands.simulate._output import report_run
-from quarkstream.cli.options import Json, parse_dims
+from quarkstream.cli.commands.simulate._output import Figures, report_run
+from quarkstream.cli.options import parse_dims
 from quarkstream.errors import InputError
 
 MAX_COLUMNS = 4096
@@ -23,8 +23,7 @@ def command(
     export: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the kernel as Sunway athread C.")] = None,
     trace: Trace = None,
     plot: Plot = None,
-    as_json: Json = False,
-) -> None:
+) -> Figures:
     """One parity of the Wilson hopping term, tiled onto the chip."""
     if precision not in (32, 64):
         raise InputError(f"--precision must be 32 or 64, not {precision}")
@@ -40,4 +39,4 @@ def command(
     if export:
         device.export(export, apply_hop, *arguments)
         figures["exported_to"] = str(export)
-    report_run(prediction.run, figures, as_json, trace, plot)
+    return report_run(prediction.run, figures, trace, plot)

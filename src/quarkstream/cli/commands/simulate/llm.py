@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from quarkstream.cli.commands.simulate._options import Plot, Trace, Variant, machine_of
-from quarkstream.cli.commands.simulate._output import headline, print_figures
-from quarkstream.cli.options import Json
+from quarkstream.cli.commands.simulate._output import Figures, headline
 
 
 def command(
@@ -25,12 +24,11 @@ def command(
     variant: Variant = None,
     trace: Trace = None,
     plot: Plot = None,
-    as_json: Json = False,
-) -> None:
+) -> Figures:
     """Serving a language model. It gives the time to the first token and per token, memory and the largest batch."""
     from quarkstream.dataflow.perfetto import write_parts
+    from quarkstream.room.cost.money import running_cost
     from quarkstream.room.llm import serving
-    from quarkstream.room.sustained import running_cost
 
     machine, prompt = machine_of(context), prompt or tokens
     on = serving.deploy(machine, config, chips, tensor, expert, dtype, kv_dtype, variant, max(tokens, prompt))
@@ -62,4 +60,4 @@ def command(
     if trace:
         steps = {"prefill": first, "decode": step}
         write_parts(trace, {f"{name}: {part}": time for name in steps for part, time in steps[name].parts.items()})
-    print_figures(result, as_json)
+    return result

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from quarkstream.cli.commands.simulate._options import Trace, machine_of
-from quarkstream.cli.commands.simulate._output import report_run
-from quarkstream.cli.options import Json
+from quarkstream.cli.commands.simulate._output import Figures, report_run
 
 
 def command(
@@ -16,12 +15,11 @@ def command(
     peer: Annotated[int, typer.Option(help="The core that core 0 sends to.")] = 1,
     ping_pong: Annotated[bool, typer.Option("--ping-pong", help="Time half a round trip instead.")] = False,
     trace: Trace = None,
-    as_json: Json = False,
-) -> None:
+) -> Figures:
     """Cycles for each request of a stream between two scratchpads."""
     from quarkstream.dataflow import probes
 
     machine = machine_of(context)
     cycles, run = probes.ping_pong(machine, size, peer) if ping_pong else probes.rma(machine, size, window, peer)
     figures = {"workload": "rma", "cycles": cycles, "seconds": cycles / machine.chip.hertz, "bytes": size}
-    report_run(run, figures | {"bytes_per_cycle": size / cycles}, as_json, trace, None)
+    return report_run(run, figures | {"bytes_per_cycle": size / cycles}, trace, None)

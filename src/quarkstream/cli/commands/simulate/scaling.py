@@ -1,16 +1,18 @@
 """quarkstream simulate MACHINE scaling"""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from quarkstream.arguments import parse_numbers, show_dims
 from quarkstream.cli.commands.simulate._options import Plot, Trace, Variant, machine_of
-from quarkstream.cli.commands.simulate._output import headline
-from quarkstream.cli.options import Json
-from quarkstream.cli.output import print_json, print_table
+from quarkstream.cli.commands.simulate._output import Figures, between, headline
+from quarkstream.cli.output import print_table
 
-_HEADER = "chips", "lattice", "best split", "box", "seconds", "Tflop/s", "efficiency", "bound", "GB a chip", "joules"
+_HEADER = (
+    "chips", "lattice", "best split", "box", "seconds", "range", "Tflop/s", "efficiency", "bound", "GB a chip",
+    "joules",
+)  # fmt: skip
 
 
 def command(
@@ -24,12 +26,11 @@ def command(
     variant: Variant = None,
     trace: Trace = None,
     plot: Plot = None,
-    as_json: Json = False,
-) -> None:
+) -> Figures:
     """Strong or weak scaling of the hop or a Krylov solver. Each number of chips gets its best split."""
     from quarkstream.dataflow.perfetto import write_parts
+    from quarkstream.room.cost.money import running_cost
     from quarkstream.room.lattice.scaling import scaling
-    from quarkstream.room.sustained import running_cost
 
     machine = machine_of(context)
     extents, counts = parse_numbers("--dims", dims, 4), parse_numbers("--chips", chips)
@@ -46,22 +47,26 @@ def command(
         found.plot(plot)
     if trace:
         write_parts(trace, best.parts)
-    if as_json:
-        result = headline(machine, found.title, best.chips, best.seconds, best.bound)
-        print_json(result | {"split": best.cut.grid, "points": points, "refused": found.refused})
-        return
-    print(f"One {'hop' if work == 'hop' else 'iteration'} on {machine.name}, simulated: {found.title}")
-    print_table(_HEADER, map(_row, points))
-    for reason in found.refused.values():
+    result = headline(machine, found.title, best.chips, best.seconds, best.bound)
+    return result | {"work": work, "split": best.cut.grid, "points": points, "refused": found.refused}
+
+
+def show(result: Figures) -> None:
+    points, each = result["points"], "hop" if result["work"] == "hop" else "iteration"
+    print(f"One {each} on {result['machine']}, simulated: {result['workload']}")
+    print_table(_HEADER, map(_row, points, result.get("range", {}).get("points", [None] * len(points))))
+    for reason in result["refused"].values():
         print(f"Left out: {reason}.")
 
 
-def _row(point: dict[str, Any]) -> list[str]:
+def _row(point: Figures, ranges: Figures | None) -> list[str]:
     joules = point["cost"]["joules"]
     return [
         f"{point['chips']:,}",
         *(show_dims(point[key]) for key in ("dims", "split", "box")),
-        *(f"{point[key]:.4g}" for key in ("seconds", "teraflops")),
+        f"{point['seconds']:.4g}",
+        between((ranges or {}).get("seconds")),
+        f"{point['teraflops']:.4g}",
         f"{point['efficiency']:.0%}",
         point["bound"],
         f"{point['memory_bytes'] / 1e9:.3g}",

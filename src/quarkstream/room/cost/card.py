@@ -1,0 +1,143 @@
+"""Kernels on a machine of which only the roofline is known, such as a GPU."""
+
+from dataclasses import dataclass
+from math import ceil, inf, log2
+from typing import Annotated
+
+from quarkstream.dataflow.machine import Machine
+from quarkstream.dataflow.parameters import Cycles, Share, read_section
+from quarkstream.errors import InputError
+from quarkstream.room.cost.kernels import Attention, Costs, Routed, Stencil, Time, largest
+from quarkstream.room.cost.storage import Storage
+from quarkstream.room.gemm.formats import Product
+
+_BLOCK = 128  # the queries of one thread block, and the keys that it takes before the work is split
+_UNCHECKED = (0.8, 2.0)
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """Factors on the time of each kind of kernel."""
+
+    products: float = 1
+    attention: float = 1
+    experts: float = 1
+    streams: float = 1
+    stencils: float = 1
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The low and high end of measured over predicted time."""
+
+    products: tuple[float, ...] = _UNCHECKED
+    attention: tuple[float, ...] = _UNCHECKED
+    experts: tuple[float, ...] = _UNCHECKED
+    streams: tuple[float, ...] = _UNCHECKED
+    stencils: tuple[float, ...] = _UNCHECKED
+    collectives: tuple[float, ...] = _UNCHECKED
+
+
+@dataclass(frozen=True)
+class Sustained:
+    """The defaults give the bare roofline. docs/machine-room.md explains each key."""
+
+    share_of_peak: Share = 1
+    share_of_bandwidth: Share = 1
+    gigabytes_per_second: float | None = None
+    kernel_microseconds: Cycles = 0
+    kernel_cycles: Cycles = 0
+    overlap: Annotated[float, 1, 100] | None = None
+    tile_rows: int = 1
+    product_share_of_bandwidth: Share | None = None
+    quantise_cycles: Cycles = 0
+    quantise_passes: Cycles = 0
+    expanded_share_of_peak: Share | None = None
+    expanded_cycles: Cycles = 0
+    attention_share_of_peak: Share | None = None
+    attention_cycles: Cycles = 0
+    block_cycles: Cycles = 0
+    split_cycles: Cycles = 0
+    query_passes: Cycles = 1
+    experts_share_of_peak: Share | None = None
+    experts_cycles: Cycles = 0
+    slowdown: Slowdown = Slowdown()
+
+
+class CardCosts(Costs):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self.given = given = read_section(Sustained, machine.table.get("sustained", {}), machine.file, "sustained")
+        clock = machine.roofline.clock_ghz
+        if not clock and any(value for key, value in vars(given).items() if key.endswith("_cycles")):
+            raise InputError(f"{machine.file}: times in cycles need roofline.clock_ghz")
+        self.cycle = 1e-9 / (clock or inf)
+        self.vector_flops = {dtype: machine.peak(dtype) * given.share_of_peak for dtype in machine.roofline.teraflops}
+        # A measured bandwidth stands in for the share, but cannot pass the peak.
+        measured = 1e9 * (given.gigabytes_per_second or 0)
+        self.read = self.write = min(machine.bandwidth, measured) or machine.bandwidth * given.share_of_bandwidth
+        self.start = given.kernel_microseconds * 1e-6 + given.kernel_cycles * self.cycle
+
+    def _padded(self, rows: float) -> float:
+        return ceil(rows / self.given.tile_rows) * self.given.tile_rows
+
+    def _together(self, compute: float, memory: float) -> float:
+        """Near the roofline's ridge, neither hides all of the other."""
+        longer, power = max(compute, memory), self.given.overlap
+        return longer * (1 + (min(compute, memory) / longer) ** power) ** (1 / power) if power and longer else longer
+
+    def _time(self, slowdown: float, seconds: float, compute: float, memory: float, latency: float) -> Time:
+        return Time(slowdown * (latency + seconds), largest({"compute": compute, "memory": memory, "latency": latency}))
+
+    def _vector(self, slowdown: float, flops: float, dtype: str, size: float) -> Time:
+        compute, memory = flops and flops / self.vector_flops[dtype], size / self.read
+        return self._time(slowdown, max(compute, memory), compute, memory, self.start)
+
+    def kernel(self, flops: float, dtype: str, read: float, written: float) -> Time:
+        return self._vector(self.given.slowdown.streams, flops, dtype, read + written)
+
+    def stencil(self, work: Stencil) -> Time:
+        """The caches are taken to hold the neighbours."""
+        size = work.sites * (work.read + work.written)
+        return self._vector(self.given.slowdown.stencils, work.sites * work.flops, work.dtype, size)
+
+    def _factors(self, product: Product, share: float) -> tuple[float, float, float]:
+        """Seconds of arithmetic, of rounding the first factor from 16 bits, and of further latency."""
+        given, (m, n, k, form, _) = self.given, product
+        rounding, cycles = 0.0, 0.0
+        if product.is_expanded:
+            share, cycles = given.expanded_share_of_peak or share, given.expanded_cycles
+        elif form.bytes < 2:
+            rounding, cycles = given.quantise_passes * 2 * m * k / self.read, given.quantise_cycles
+        return 2 * self._padded(m) * n * k / form.peak(self.machine) / share, rounding, cycles * self.cycle
+
+    def product(self, product: Product) -> Time:
+        given = self.given
+        compute, rounding, latency = self._factors(product, given.share_of_peak)
+        memory = product.bytes / min(self.read, self.machine.bandwidth * (given.product_share_of_bandwidth or 1))
+        seconds = self._together(compute, memory) + rounding
+        return self._time(given.slowdown.products, seconds, compute, memory + rounding, self.start + latency)
+
+    def attention(self, work: Attention) -> Time:
+        given = self.given
+        rate = self.machine.peak(work.dtype) * (given.attention_share_of_peak or given.share_of_peak)
+        compute = 2 * work.groups * self._padded(work.queries) * work.keys * work.width / rate
+        cache, queries = work.cache_bytes / self.read, given.query_passes * work.query_bytes / self.read
+        waves = work.groups * ceil(work.queries / _BLOCK) / self.machine.roofline.multiprocessors
+        cycles = given.attention_cycles + waves * given.block_cycles
+        cycles += given.split_cycles * log2(max(1, work.keys / _BLOCK))
+        seconds = max(compute, cache) + queries
+        return self._time(given.slowdown.attention, seconds, compute, cache + queries, self.start + cycles * self.cycle)
+
+    def experts(self, work: Routed, weights: Storage) -> Time:
+        given, rows = self.given, work.visits / work.active
+        compute, memory = 0.0, 2 * work.moved / self.read
+        seconds = memory
+        for outputs, inputs in work.matrices:
+            each = self.times_weights(ceil(rows), outputs, inputs, weights)
+            arithmetic = work.active * self._factors(each, given.experts_share_of_peak or given.share_of_peak)[0]
+            traffic = work.active * each.bytes / self.read
+            seconds += self._together(arithmetic, traffic)
+            compute, memory = compute + arithmetic, memory + traffic
+        latency = 3 * self.start + given.experts_cycles * self.cycle
+        return self._time(given.slowdown.experts, seconds, compute, memory, latency)

@@ -1,0 +1,1 @@
+"""Questions about a machine that differs from its file: changed values, sweeps, sensitivities and ranges."""
