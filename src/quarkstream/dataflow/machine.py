@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from quarkstream.dataflow.chip import Chip
-from quarkstream.dataflow.parameters import Section, marks, read_section
+from quarkstream.dataflow.parameters import Section, marks, read_section, unmarked
 from quarkstream.errors import InputError
 
 VERSION = 1
@@ -102,6 +102,7 @@ def load_machine(name: str | os.PathLike[str] | Machine) -> Machine:
 def machine_from_table(table: dict[str, Any], file: str) -> Machine:
     if table.get("version") != VERSION:
         raise InputError(f"{file}: a machine file starts with version = {VERSION}")
+    table = _with_inherited(table, file) if "like" in table else table
     for key, value in table.items():
         if key not in ("version", "name", "description", *_SECTIONS):
             raise InputError(f"{file}: unknown section or key {key!r}; the sections are {', '.join(_SECTIONS)}")
@@ -118,6 +119,22 @@ def machine_from_table(table: dict[str, Any], file: str) -> Machine:
         if dtype not in FAMILIES:
             raise InputError(f"{file}: unknown type {dtype!r}; rates are given for {', '.join(FAMILIES)}")
     return Machine(table.get("name", Path(file).stem), table.get("description", ""), file, roofline, chip, table)
+
+
+def _with_inherited(table: dict[str, Any], file: str) -> dict[str, Any]:
+    """A card that is `like` a built-in one gives only its data sheet. Its collectives start at its own clock's pace."""
+    own = {key: value for key, value in table.items() if key != "like"}
+    if table["like"] not in built_in_machines() or not (model := load_machine(table["like"])).roofline.clock_ghz:
+        raise InputError(f"{file}: like must name a built-in card such as h200, not {table['like']!r:.40}")
+    clock = read_section(Roofline, own.get("roofline"), file, "roofline").clock_ghz or model.roofline.clock_ghz
+    network, pace = dict(model.table["network"]), model.roofline.clock_ghz / clock
+    (nearest, *further), mark = unmarked(network["tier_microseconds"])
+    network["tier_microseconds"] = {mark: [round(nearest * pace, 3), *further]}
+    launch, mark = unmarked(network["launch_microseconds"])
+    network["launch_microseconds"] = {mark: round(launch * pace, 3)}
+    inherited = {"sustained": model.table["sustained"], "network": network}
+    given = {name: own.get(name, {}) for name in inherited}
+    return own | {name: inherited[name] | keys for name, keys in given.items() if isinstance(keys, dict)}
 
 
 def _read_chip(table: dict[str, Any], file: str) -> Chip:

@@ -89,6 +89,13 @@ def _plan(fabric: Fabric, schedule: Schedule, size: float, item: float, chunks: 
     busy = np.array(loads) / fabric.rate
     waits = network.transport.trips * np.multiply(trips, [stage.rounds for stage in stages])
     latency, sending = _pipeline(fabric, busy, waits, chunks, size / chunks * max(stage.share for stage in stages))
+    # Few chunks leave the pipeline empty and many cost their starts. The best number loses this much.
+    sending += 2 * (network.chunk_seconds * sending) ** 0.5
+    is_one_allreduce = [stage.action for stage in stages] == ["scatter", "gather"]
+    is_under_one_switch = network.tiers and fabric.chips <= network.tiers[0].chips
+    if network.adding_seconds is not None and is_one_allreduce and is_under_one_switch:
+        # The switch adds, so a chip sends its buffer and its share of the sum, not twice the others' shares.
+        sending = min(sending, network.adding_seconds + sending * (fabric.chips + 1) / (2 * fabric.chips - 2))
     parts, bound = {"launch": network.transport.launch_seconds, "latency": latency, "sending": sending}, "latency"
     if sending > latency + parts["launch"]:
         kind = busy.sum(0).argmax()

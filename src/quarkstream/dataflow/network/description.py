@@ -60,6 +60,9 @@ class Network:
     cable_rate: float = 0
     cable_latency: float = 0
     transport: Transport = Transport()
+    chunk_seconds: float = 0  # that the library spends on each chunk of a collective
+    adding_seconds: float | None = None  # to start an allreduce in a first-tier switch, if that can add
+    rings: bool = False  # among the nearest chips, all collectives but an all-to-all go round a ring
 
     @cached_property
     def tray(self) -> int:

@@ -125,5 +125,8 @@ def schedules(network: Network, operation: str, chips: int) -> list[Schedule]:
             shapes.append(("hierarchical", sizes, [False] * len(sizes)))
     if len(levels) > 1:
         shapes.append(("hierarchical", [levels[0], chips // levels[0]], [False, True]))
+    if network.rings and operation != "alltoall":
+        shapes = [(name, sizes, [True, *rings[1:]]) for name, sizes, rings in shapes[1:] if sizes[0] == levels[0]]
+        shapes.append(("ring", [chips], [True]))
     found = (Schedule(name, stages) for name, sizes, rings in shapes for stages in _stages(operation, sizes, rings))
     return list(dict.fromkeys(found))

@@ -35,6 +35,10 @@ class _Section:
     encryption_bytes: Size = 0
     control_bytes: Size = 0
     receiver_driven: bool = False
+    rings: bool = False
+    adding_switch: bool = False
+    adding_microseconds: Cycles = 0
+    chunk_microseconds: Cycles = 0
     message_microseconds: Cycles = 0
     launch_microseconds: Cycles = 0
     timeout_microseconds: float = 20
@@ -100,6 +104,9 @@ def _read(machine: Machine, variant: str | None) -> Network:
             given.timeout_microseconds * 1e-6,
             given.pause_bytes,
         ),
+        chunk_seconds=1e-6 * given.chunk_microseconds,
+        adding_seconds=1e-6 * given.adding_microseconds if given.adding_switch else None,
+        rings=given.rings,
     )
     if np.isinf(network.hops).any():
         raise InputError(f"{machine.file}: [network]: the cables must connect chips 0 to {network.tray - 1}")

@@ -20,7 +20,9 @@ class Slowdown:
     """Factors on the time of each kind of kernel."""
 
     products: float = 1
+    expanded: float = 1  # products and experts whose weights are expanded
     attention: float = 1
+    latent: float = 1  # attention to a latent cache
     experts: float = 1
     streams: float = 1
     stencils: float = 1
@@ -31,7 +33,9 @@ class Errors:
     """The low and high end of measured over predicted time."""
 
     products: tuple[float, ...] = _UNCHECKED
+    expanded: tuple[float, ...] = _UNCHECKED
     attention: tuple[float, ...] = _UNCHECKED
+    latent: tuple[float, ...] = _UNCHECKED
     experts: tuple[float, ...] = _UNCHECKED
     streams: tuple[float, ...] = _UNCHECKED
     stencils: tuple[float, ...] = _UNCHECKED
@@ -54,6 +58,7 @@ class Sustained:
     quantise_passes: Cycles = 0
     expanded_share_of_peak: Share | None = None
     expanded_cycles: Cycles = 0
+    depth_cycles: Cycles = 0
     attention_share_of_peak: Share | None = None
     attention_cycles: Cycles = 0
     block_cycles: Cycles = 0
@@ -61,6 +66,11 @@ class Sustained:
     query_passes: Cycles = 1
     experts_share_of_peak: Share | None = None
     experts_cycles: Cycles = 0
+    hidden_cycles: Cycles = 0
+    sorting_cycles: Cycles = 0
+    token_passes: Cycles = 0
+    expanded_experts_cycles: Cycles = 0
+    expanded_token_passes: Cycles = 0
     slowdown: Slowdown = Slowdown()
 
 
@@ -104,19 +114,22 @@ class CardCosts(Costs):
     def _factors(self, product: Product, share: float) -> tuple[float, float, float]:
         """Seconds of arithmetic, of rounding the first factor from 16 bits, and of further latency."""
         given, (m, n, k, form, _) = self.given, product
-        rounding, cycles = 0.0, 0.0
+        rows, rounding, cycles = self._padded(m), 0.0, 0.0
         if product.is_expanded:
-            share, cycles = given.expanded_share_of_peak or share, given.expanded_cycles
+            # Such kernels swap the factors, so that few rows are not padded to a whole tile.
+            rows, share, cycles = self._padded(4 * m) / 4, given.expanded_share_of_peak or share, given.expanded_cycles
         elif form.bytes < 2:
             rounding, cycles = given.quantise_passes * 2 * m * k / self.read, given.quantise_cycles
-        return 2 * self._padded(m) * n * k / form.peak(self.machine) / share, rounding, cycles * self.cycle
+        return 2 * rows * n * k / form.peak(self.machine) / share, rounding, cycles * self.cycle
 
     def product(self, product: Product) -> Time:
         given = self.given
         compute, rounding, latency = self._factors(product, given.share_of_peak)
         memory = product.bytes / min(self.read, self.machine.bandwidth * (given.product_share_of_bandwidth or 1))
-        seconds = self._together(compute, memory) + rounding
-        return self._time(given.slowdown.products, seconds, compute, memory + rounding, self.start + latency)
+        walk = product.is_expanded * product.k * given.depth_cycles * self.cycle  # such kernels do not split a sum
+        seconds = self._together(self._together(compute, memory), walk) + rounding
+        slowdown = given.slowdown.expanded if product.is_expanded else given.slowdown.products
+        return self._time(slowdown, seconds, compute, memory + rounding, self.start + latency)
 
     def attention(self, work: Attention) -> Time:
         given = self.given
@@ -127,17 +140,19 @@ class CardCosts(Costs):
         cycles = given.attention_cycles + waves * given.block_cycles
         cycles += given.split_cycles * log2(max(1, work.keys / _BLOCK))
         seconds = max(compute, cache) + queries
-        return self._time(given.slowdown.attention, seconds, compute, cache + queries, self.start + cycles * self.cycle)
+        slowdown = given.slowdown.latent if work.is_latent else given.slowdown.attention
+        return self._time(slowdown, seconds, compute, cache + queries, self.start + cycles * self.cycle)
 
     def experts(self, work: Routed, weights: Storage) -> Time:
         given, rows = self.given, work.visits / work.active
-        compute, memory = 0.0, 2 * work.moved / self.read
-        seconds = memory
-        for outputs, inputs in work.matrices:
-            each = self.times_weights(ceil(rows), outputs, inputs, weights)
-            arithmetic = work.active * self._factors(each, given.experts_share_of_peak or given.share_of_peak)[0]
-            traffic = work.active * each.bytes / self.read
-            seconds += self._together(arithmetic, traffic)
-            compute, memory = compute + arithmetic, memory + traffic
-        latency = 3 * self.start + given.experts_cycles * self.cycle
-        return self._time(given.slowdown.experts, seconds, compute, memory, latency)
+        products = [self.times_weights(ceil(rows), *shape, weights) for shape in work.matrices]
+        share, is_expanded = given.experts_share_of_peak or given.share_of_peak, products[0].is_expanded
+        compute = work.active * sum(self._factors(each, share)[0] for each in products)
+        memory = work.active * sum(each.bytes for each in products) / self.read
+        passes = given.token_passes * work.visits + is_expanded * given.expanded_token_passes * work.tokens
+        moving = passes * 2 * work.hidden / self.read
+        sorting = given.sorting_cycles * work.total * work.tokens / self.machine.roofline.multiprocessors
+        cycles = given.experts_cycles + work.hidden * given.hidden_cycles + sorting
+        latency = 3 * self.start + (cycles + is_expanded * given.expanded_experts_cycles) * self.cycle
+        slowdown = given.slowdown.expanded if is_expanded else given.slowdown.experts
+        return self._time(slowdown, self._together(compute, memory) + moving, compute, memory + moving, latency)

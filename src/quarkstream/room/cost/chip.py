@@ -68,7 +68,8 @@ class ChipCosts(Costs):
         tile = min(room_for_a_buffer(chip) / (work.read + work.written + 5 * work.neighbours), sites / chip.core_count)
         block_faces, tile_faces = (min(7, 8 / max(1, held) ** (1 / 4)) for held in (2 * tile * chip.group_size, tile))
         passed = (tile_faces - block_faces) * work.neighbours * sites
-        crossing = (groups > 1) * sites / max(work.longest, groups) * work.neighbours
+        # Groups hold slabs, whose faces the nested order of the sites makes about twice as large as a slice.
+        crossing = (groups > 1) * 2 * sites / max(work.longest, groups) * work.neighbours
         faces = _Faces(passed, crossing, _PIECES * sites)
         read, compute = work.read + block_faces * work.neighbours, self._vector_seconds(sites * work.flops, work.dtype)
         return self._pipeline({"compute": compute}, sites * read, sites * work.written, faces)

@@ -23,18 +23,21 @@ class Attention(NamedTuple):
     keys: float  # that a query meets, on average
     width: int  # of a key and a value together
     cache_bytes: float  # that all groups read
+    new_bytes: float  # that they add to the cache
     dtype: str
+    is_latent: bool = False  # one cached vector serves as key and as value
 
     @property
     def query_bytes(self) -> float:
-        """Of the queries and their results."""
-        return 2 * self.groups * self.queries * self.width
+        """Of the queries and their results, and of the new keys and values on their way to the cache."""
+        return 2 * (self.groups * self.queries * self.width + self.new_bytes)
 
 
 class Routed(NamedTuple):
     """The experts of one layer on one chip. Each has a matrix from `hidden` to `width`, two if gated, and one back."""
 
     tokens: float  # that the chip sorts
+    total: int  # experts that they choose among
     visits: float  # of tokens to experts
     active: float  # experts that have any
     hidden: int
@@ -48,7 +51,7 @@ class Routed(NamedTuple):
     @property
     def moved(self) -> float:
         """Numbers read and written outside the products: to gather the tokens, activate, and add up the results."""
-        return self.visits * (3 * self.hidden + (2 + self.gated) * self.width) + self.tokens * self.hidden
+        return self.visits * (3 * self.hidden + (2 + self.gated) * self.width)
 
 
 class Stencil(NamedTuple):

@@ -14,7 +14,7 @@ from quarkstream.room.cost.money import running_cost
 
 _SHARES = re.compile(r"efficiency|share_of")
 _RATES = re.compile(r"per_second|per_cycle|clock_ghz|teraflops|gigaflops|multiprocessors|^(scratchpad|shared)\.bytes$")
-_DELAYS = re.compile(r"latency|_cycles$|microseconds|get_spread|(header|control|encryption)_bytes")
+_DELAYS = re.compile(r"latency|_cycles$|microseconds|get_spread|_passes|(header|control|encryption)_bytes")
 _WHOLE = re.compile(r"bytes$|macs_per_cycle|multiprocessors")
 
 
@@ -49,8 +49,8 @@ def _leaves(entry: Any, name: str, mark: str) -> Iterator[Parameter]:
 
 def speeds(machine: Machine) -> list[Parameter]:
     """The machine's rates, delays and on-chip capacities. The rest of its file gives its structure."""
-    kinds = _SHARES, _RATES, _DELAYS
-    return [each for each in _leaves(machine.table, "", "") if each.value and any(k.search(each.name) for k in kinds)]
+    leaves = (each for each in _leaves(machine.table, "", "") if each.value and not each.name.startswith("errors."))
+    return [each for each in leaves if any(kind.search(each.name) for kind in (_SHARES, _RATES, _DELAYS))]
 
 
 def changed(machine: Machine | str, values: Mapping[str, Any]) -> Machine:

@@ -1,0 +1,1 @@
+"""The shapes of language models, from their config.json."""
