@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from quarkstream.dataflow import load_machine
+from quarkstream.room.cost import costs_of
 from quarkstream.room.gemm.formats import Format
 from quarkstream.room.gemm.tiling import Grid, Tiling
-from quarkstream.room.gemm.timing import estimate, gemm, simulate, steady_state
+from quarkstream.room.gemm.timing import gemm, simulate, steady_state
 from quarkstream.room.gemm.values import multiply
 
 MACHINES = {name: load_machine(name) for name in ("sunway", "maia200")}
@@ -34,6 +35,8 @@ def test_values_in_every_type(name, dtype):
         ("sunway", "fp64", Tiling(Grid(8, 8, 2, 3), 1, 4, 8, 2, 1, 9)),
         ("sunway", "fp16", Tiling(Grid(8, 8, 3, 2), 1, 4, 32, 1, 2, 3)),
         ("maia200", "bf16", Tiling(Grid(4, 9), 3, 4, 32, 3, 2, 4)),
+        ("maia200", "bf16", Tiling(Grid(4, 9), 3, 4, 32, 3, 2, 4, kept=True)),
+        ("maia200", "bf16", Tiling(Grid(9, 4), 1, 4, 96, 3, 4, 1, kept=True)),
         ("maia200", "fp32", Tiling(Grid(36, 1), 1, 24, 72, 2, 3, 1)),
     ],
 )
@@ -48,6 +51,7 @@ def test_buffers_are_reused_without_races(name, dtype, tiling):
         ("sunway", "fp64", Tiling(Grid(8, 8, 2, 3), 96, 128, 16, 2, 2, 61)),
         ("sunway", "fp16", Tiling(Grid(8, 8, 1, 6), 1, 128, 64, 1, 3, 70)),
         ("maia200", "bf16", Tiling(Grid(4, 9), 512, 256, 128, 2, 3, 50)),
+        ("maia200", "fp8", Tiling(Grid(4, 9), 256, 256, 256, 3, 3, 50, kept=True)),
         ("maia200", "fp4", Tiling(Grid(1, 36), 32, 256, 256, 1, 4, 101)),
     ],
 )
@@ -71,12 +75,12 @@ def test_the_steady_state_agrees_with_full_simulation(name, dtype, tiling):
 def test_the_estimate_follows_the_simulation(name, shape, dtype, bound):
     time = gemm(MACHINES[name], *shape, dtype)
     assert time.bound == bound and time.share_of_peak < 1 and time.share_of_bandwidth < 1
-    assert estimate(time.machine, time.product) == (pytest.approx(time.seconds, rel=0.05), bound)
+    assert costs_of(time.machine).product(time.product) == (pytest.approx(time.seconds, rel=0.05), bound)
 
 
 def test_a_bare_roofline_machine_runs_at_its_roof():
     assert gemm("tecorigin", 8192, 8192, 8192, "fp16").share_of_peak == pytest.approx(1)
-    assert gemm("a100", 1, 8192, 8192, "fp16").share_of_bandwidth == pytest.approx(1)
+    assert gemm("tecorigin", 1, 8192, 8192, "fp16").share_of_bandwidth == pytest.approx(1)
 
 
 def test_the_released_names_are_the_same_functions():

@@ -5,6 +5,7 @@ import pytest
 
 import quarkstream as qs
 from quarkstream.dataflow import load_machine
+from quarkstream.dataflow.machine import machine_from_table
 from quarkstream.dataflow.network.fabric import fabric_of
 from quarkstream.dataflow.network.section import network_of
 from quarkstream.devices.cpu.device import CpuDevice
@@ -26,11 +27,12 @@ def test_the_counts_are_those_of_a_real_hop():
     U = qs.unit_gauge(qs.Lattice((4, 4, 4, 4), device), F32)
     D, psi = qs.WilsonClover(U, kappa=0.1), Field.zeros(U.lattice.parity[ODD], SPINOR, F32, 12)
     D.links(F32, 12)
+    bare = machine_from_table({"version": 1, "roofline": load_machine("a100").table["roofline"]}, "bare")
     with counting() as work:
         D.hop(psi)
-    (point,) = scaling("a100", (4, 4, 4, 4), [1], "hop").points
+    (point,) = scaling(bare, (4, 4, 4, 4), [1], "hop").points
     assert point.flops == work.flops
-    assert point.seconds == pytest.approx(work.bytes / load_machine("a100").bandwidth)
+    assert point.seconds == pytest.approx(work.bytes / bare.bandwidth)
 
 
 @pytest.mark.parametrize(("precision", "size"), [("fp16", 2), ("fp32", 4), ("fp64", 8)])

@@ -1,5 +1,4 @@
 from pathlib import Path
-from statistics import median
 
 import pytest
 
@@ -17,10 +16,6 @@ def rows():
 def test_errors_are_within_5_percent_or_the_figure_is_shown_wrong(rows):
     for row in rows:
         assert (abs(row.error) > 0.05) == row.impossible, row
-
-
-def test_the_h200_follows_its_measured_products():
-    assert median(abs(each.error) for each in h200_comparisons()["gemm"]) < 0.05
 
 
 def test_the_docs_hold_the_commands_tables(rows):

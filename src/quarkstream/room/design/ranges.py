@@ -22,7 +22,7 @@ def extremes(machine: Machine) -> tuple[Machine, Machine]:
     if any(len(pair) != 2 for pair in errors.values()):
         raise InputError(f"{machine.file}: each entry of [errors] is a low and a high factor")
     collectives = errors.pop("collectives")
-    links = [each for each in speeds(machine) if each.name.startswith("network.") and each.name[-5:] != "bytes"]
+    links = [each for each in speeds(machine) if each.name.startswith("network.") and not each.name.endswith("bytes")]
     given = machine.table.get("sustained", {}).get("slowdown", {})
     fast, slow = (
         {f"sustained.slowdown.{kind}": pair[end] * given.get(kind, 1) for kind, pair in errors.items()}

@@ -109,7 +109,7 @@ class Estimate:
                 (latency + trip + semaphores + lone / paths.engine) / max(1, min(rows, columns) - 1),
             )
         else:
-            staging = kept and chip.shared and chip.shared.latency
+            staging = chip.shared.latency if kept and chip.shared else 0
             first = np.maximum(latency, staging) + np.maximum(fetch, lone / paths.engine)
             issuing = chip.dma.issue_cycles * (1 / rows + (1 + kept * fetching) / columns)
             step = _longest(compute, issuing, (first + compute + handover) / depth)

@@ -1,6 +1,7 @@
 """Finds the tilings of a product with the least estimated time."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,8 @@ def search(chip: Chip, product: Product, count: int = 1) -> list[tuple[float, Ti
     found = sorted((entry for entry in found if entry[0] < np.inf), key=lambda entry: entry[:2])[:count]
     if not found:
         raise InputError(f"a scratchpad of {chip.scratchpad.bytes:,} bytes cannot hold the smallest {form} tiles")
-    return [
-        (time, Tiling(grid, *(int(np.broadcast_to(axis, shape).flat[place]) for axis in shapes))._replace(kept=not far))
-        for time, far, grid, shapes, shape, place in found
-    ]
+    tilings = []
+    for time, is_fetched_again, grid, shapes, shape, place in found:
+        sizes: list[Any] = [int(np.broadcast_to(axis, shape).flat[place]) for axis in shapes]
+        tilings.append((time, Tiling(grid, *sizes)._replace(kept=not is_fetched_again)))
+    return tilings

@@ -53,28 +53,26 @@ def steady_state(machine: Machine, form: Format, tiling: Tiling) -> Run:
     """From short runs: each further step of a block, and each further block, adds what the last one did."""
     period = lcm(*tiling.grid[:2]) if uses_summa(machine.chip) else 6
     lengths = (tiling.steps,) if tiling.steps <= 4 * period else (2 * period, 3 * period)
-    # Where A is kept, a further row of blocks fetches it and a further column does not.
-    across = (1, 2) if tiling.kept else (2, 1)
-    shapes = [(1, 1), *([(2, 1), across] if tiling.blocks > 1 else [])]
+    # Where A is kept, the first block of a row fetches it and the others do not.
+    rows, columns = (tiling.blocks_m, tiling.blocks_n) if tiling.kept else (1, tiling.blocks)
+    base = min(columns, 1 + tiling.kept)
+    weights = {(1, base): 1 - (rows - 1) - rows * (columns - base)}
+    weights |= {(2, base): rows - 1, (1, base + 1): rows * (columns - base)}
     runs = {
-        (rows, columns): [
-            simulate(machine, form, tiling._replace(blocks_m=rows, blocks_n=columns, steps=steps)) for steps in lengths
-        ]
-        for rows, columns in dict.fromkeys(shapes)
+        (i, j): [simulate(machine, form, tiling._replace(blocks_m=i, blocks_n=j, steps=steps)) for steps in lengths]
+        for (i, j), weight in weights.items()
+        if weight
     }
-    whole = copy(runs[shapes[-1]][-1])
+    whole = copy([*runs.values()][-1][-1])
 
     def totals(run: Run) -> np.ndarray:
         return np.array([run.cycles, run.bytes, *(run.cycles * run.use.get(name, 0) for name in whole.use)])
 
-    def extended(shape: tuple[int, int]) -> np.ndarray:
-        short, long = (totals(runs.get(shape, runs[1, 1])[end]) for end in (0, -1))
+    def extended(short: np.ndarray, long: np.ndarray) -> np.ndarray:
         return long + (tiling.steps - lengths[-1]) * (long - short) / max(1, lengths[-1] - lengths[0])
 
-    one = extended((1, 1))
-    further = (tiling.blocks_m - 1) * (extended((2, 1)) - one)
-    further += (tiling.blocks - tiling.blocks_m) * (extended(across) - one)
-    cycles, whole.bytes, *busy = (one + further).tolist()
+    parts = [weights[shape] * extended(totals(pair[0]), totals(pair[-1])) for shape, pair in runs.items()]
+    cycles, whole.bytes, *busy = np.sum(parts, 0).tolist()
     whole.cycles = max(cycles, *busy)
     whole.use = {name: time / whole.cycles for name, time in zip(whole.use, busy)}
     return whole

@@ -49,8 +49,8 @@ def _busiest(tokens: int, experts: int, chosen: int, chips: int, distribution: s
     if distribution == "balanced":
         return max(1, visits / chips), max(1, min(visits, experts) / chips)
     power = 1 - float(distribution.rpartition("_")[2])
-    least, most = np.array((1, 0.8 * tokens) if visits > experts else (0.01, 2)) ** power
-    weights = np.random.default_rng(0).uniform(*sorted((least, most)), (_DRAWS, experts)) ** (1 / power)
+    least, most = sorted(end**power for end in ((1, 0.8 * tokens) if visits > experts else (0.01, 2)))
+    weights = np.random.default_rng(0).uniform(least, most, (_DRAWS, experts)) ** (1 / power)
     counts = np.minimum(tokens, np.rint(visits * weights / weights.sum(1, keepdims=True)))
     # What rounding and the limit of one visit a token leave over is dealt evenly to the chips' idlest experts.
     spare, counts = (visits - counts.sum(1)) / chips, counts.reshape(_DRAWS, chips, -1)
@@ -85,6 +85,8 @@ _VLLM = "vllm/0.14.0", "vllm/0.19.0"
 _NCCL = "nccl/2.26.2", "nccl/2.27.3"
 _BF16_CACHE, _HALVES = {"kv_cache_dtype": ("bfloat16",)}, {"nccl_dtype": ("half",)}
 _OTHERS = _HALVES | {"op_name": ("all_gather", "reduce_scatter", "alltoall")}
+_SUMS = _HALVES | {"op_name": ("all_reduce",)}
+_WEIGHT_ONLY = ("trtllm/1.2.0rc5", "trtllm/1.0.0"), {"gemm_dtype": ("int8_wo", "int4_wo")}
 KINDS = (
     Kind("BF16 GEMM", "products", "gemm", _TENSORRT, {"gemm_dtype": ("bfloat16",)}, _product),
     Kind("FP8 GEMM", "products", "gemm", _TENSORRT, {"gemm_dtype": ("fp8",)}, _product),
@@ -92,12 +94,12 @@ KINDS = (
     Kind("Decode attention", "attention", "generation_attention", _VLLM, _BF16_CACHE, _attention),
     Kind("MLA decode", "latent", "generation_mla", _TENSORRT, _BF16_CACHE, _attention),
     Kind("Experts", "experts", "moe", _TENSORRT, {"moe_dtype": ("bfloat16",)}, _experts),
-    Kind("Allreduce on 8", "collectives", "nccl", _NCCL, _HALVES | {"op_name": ("all_reduce",), "num_gpus": (8,)}, _collective),
-    Kind("Allreduce on 2 and 4", "collectives", "nccl", _NCCL, _HALVES | {"op_name": ("all_reduce",), "num_gpus": (2, 4)}, _collective),
+    Kind("Allreduce on 8", "collectives", "nccl", _NCCL, _SUMS | {"num_gpus": (8,)}, _collective),
+    Kind("Allreduce on 2 and 4", "collectives", "nccl", _NCCL, _SUMS | {"num_gpus": (2, 4)}, _collective),
     Kind("Other collectives", "collectives", "nccl", _NCCL, _OTHERS, _collective),
-    Kind("Weight-only GEMM", "expanded", "gemm", ("trtllm/1.2.0rc5", "trtllm/1.0.0"), {"gemm_dtype": ("int8_wo", "int4_wo")}, _product),
+    Kind("Weight-only GEMM", "expanded", "gemm", *_WEIGHT_ONLY, _product),
     Kind("MXFP4 experts", "expanded", "moe", _TENSORRT, {"moe_dtype": ("w4a16_mxfp4",)}, _experts),
-)  # fmt: skip
+)
 
 
 def is_for_fitting(row: Row) -> bool:
