@@ -52,7 +52,8 @@ def simulate(machine: Machine, form: Format, tiling: Tiling) -> Run:
 def steady_state(machine: Machine, form: Format, tiling: Tiling) -> Run:
     """From short runs: each further step of a block, and each further block, adds what the last one did."""
     period = lcm(*tiling.grid[:2]) if uses_summa(machine.chip) else 6
-    lengths = (tiling.steps,) if tiling.steps <= 4 * period else (2 * period, 3 * period)
+    periods = 5 if tiling.kept else 3  # fetches into the SRAM run ahead, and take longer to settle
+    lengths = (tiling.steps,) if tiling.steps <= (periods + 1) * period else (2 * period, periods * period)
     # Where A is kept, the first block of a row fetches it and the others do not.
     rows, columns = (tiling.blocks_m, tiling.blocks_n) if tiling.kept else (1, tiling.blocks)
     base = min(columns, 1 + tiling.kept)
