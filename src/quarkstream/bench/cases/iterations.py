@@ -11,7 +11,8 @@ from quarkstream.bench.result import Result
 @case
 def solves(bench: Bench) -> Iterator[Result]:
     D = bench.operator()
-    yield from bench.by_columns("solve by BiCGStab", partial(D.solve, solver="bicgstab"), iterates=True)
+    yield from bench.by_columns("solve by BiCGStab", partial(qs.bicgstab, D), iterates=True)
+    yield from bench.by_columns("solve by CG", partial(qs.cg, D), iterates=True)
 
 
 @case
@@ -47,3 +48,5 @@ def low_modes(bench: Bench) -> Iterator[Result]:
         yield bench.time(with_columns("Laplacian modes", count), laplacian, iterates=True)
         normal = partial(qs.normal_eigenpairs, count=count)
         yield bench.time(with_columns("modes of D†D", count), normal, bench.operator, iterates=True)
+        even_odd = partial(qs.eigenpairs, bench.operator().even_odd.normal, count)
+        yield bench.time(with_columns("modes of the even-odd M†M", count), even_odd, iterates=True)

@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from quarkstream.bench.case import Bench, case
 from quarkstream.bench.result import Result
 from quarkstream.devices.work import counting
 from quarkstream.dirac import WilsonClover
+from quarkstream.gauge import heatbath, random_gauge
 from quarkstream.kernel.ir import F32, F64
-from quarkstream.lattice import Field, Spinor, blas
+from quarkstream.lattice import Field, GaugeField, Spinor, blas
 from quarkstream.measure import meson, point_source
+from quarkstream.solvers import Multigrid, multishift_cg
 
 
-def _prepared(bench: Bench, kappa: float) -> WilsonClover:
+def _prepared(bench: Bench, kappa: float, U: GaugeField | None = None) -> WilsonClover:
     """An operator that has no polynomial and no multigrid set-up yet."""
-    D = WilsonClover(bench.U, kappa=kappa, csw=bench.csw)
+    D = WilsonClover(bench.U if U is None else U, kappa=kappa, csw=bench.csw)
     for precision in {F64, F32, bench.device.fastest}:
         D.links(precision, 12)
         D.site_inverse(precision)
@@ -73,6 +76,54 @@ def multigrid(bench: Bench) -> Iterator[Result]:
         D.solve(column, solver="multigrid")
         yield _timed_solve(bench, "one column, set-up done", D, column, "multigrid")
         del D
+
+
+@case
+def open_multigrid(bench: Bench) -> Iterator[Result]:
+    """The field is opened and then thermalised again. The source is half way along."""
+    U, times = bench.U.copy(), bench.lattice.dims[3]
+    links = U.to_array()
+    if bench.lattice.box[0].stop == times:
+        links[3, -1] = 0
+    U.read_from(links)
+    del links
+    U, source = heatbath(U, bench.beta, bench.steps(50, 2), seed=1), point_source(U.lattice, (0, 0, 0, times // 2))
+    for kappa in bench.kappas:
+        _prepared(bench, kappa, U).solve(source, solver="multigrid")
+        yield _timed_solve(bench, "open field, set-up and propagator", _prepared(bench, kappa, U), source, "multigrid")
+
+
+@case
+def refresh(bench: Bench) -> Iterator[Result]:
+    """Each link is turned at random, about as far as by 0.03 units of molecular dynamics."""
+    kappa, turns = bench.kappas[0], random_gauge(bench.lattice, 0.015, seed=1)
+    for mu in range(4):
+        turns[mu] = turns[mu] @ bench.U[mu]
+    old, new = _prepared(bench, kappa), _prepared(bench, kappa, turns)
+    column = point_source(bench.lattice, (0, 0, 0, 0), spin=0, colour=0)
+
+    def with_iterations(result: Result, setup: Multigrid) -> Result:
+        new.solve(column, solver=setup)
+        result.details["iterations"] = new.last_solve and new.last_solve.iterations
+        return result
+
+    yield with_iterations(bench.time("new multigrid set-up", partial(Multigrid, new), budget=0), Multigrid(new))
+    result = bench.time("refreshed multigrid set-up", partial(Multigrid.of(old).refresh, old), budget=0)
+    Multigrid.of(old).rebuild(old)
+    (setup := Multigrid.of(old)).refresh(new)
+    yield with_iterations(result, setup)
+
+
+@case
+def shifts(bench: Bench) -> Iterator[Result]:
+    """As in a rational approximation: 1e-5 × 4^k on the even-odd M†M, for one column of noise."""
+    for kappa in bench.kappas:
+        M = _prepared(bench, kappa).even_odd
+        M.space.randomise(noise := M.space.vector(), seed=1)
+        work = partial(multishift_cg, M, noise, [1e-5 * 4**k for k in range(10)])
+        result = bench.time(f"kappa {kappa:.6g}, 10 shifts of the even-odd operator", work, budget=0)
+        result.details["iterations"] = M.last_solve and M.last_solve.iterations
+        yield result
 
 
 @case
