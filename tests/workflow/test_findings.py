@@ -48,6 +48,12 @@ def test_the_eigenvalue_problem_separates_levels(tmp_path, cli):
     assert "reference time must be" in cli("analyse", path, "--reference-time", 30, fails=True)
 
 
+def test_levels_without_noise_are_exact():
+    overlaps, energies = np.random.default_rng(0).normal(size=(3, 3)), (0.3, 1.1, 2.4)
+    matrix = np.einsum("in,jn,nt->ijt", overlaps, overlaps, [spectrum([(1, energy)], 64, 1) for energy in energies])
+    assert [fit.mass for fit in qs.fit_levels(matrix[None])] == pytest.approx(energies, rel=1e-7)
+
+
 def test_the_dispersion_relation_gives_the_speed_of_light(tmp_path):
     columns = {}
     for seed, p in enumerate([(0, 0, 0), (1, 0, 0), (0, -1, 0), (1, 1, 0), (0, 0, 2)]):

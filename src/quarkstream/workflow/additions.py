@@ -61,8 +61,7 @@ def with_additions(content: bytes, path: Path, renamed: Mapping[str, str] = {}) 
                 new[key] = link
             elif is_moved and "/" in key and (getattr(old[key], "shape", None) or ())[:1] == (len(rows),):
                 values = old[key][()]
-                moved = blank(values, (len(places), *values.shape[1:]))
-                moved[...] = b"" if values.dtype.kind in "OS" and h5py.check_string_dtype(old[key].dtype) else moved
+                moved = _blank(old[key], (len(places), *values.shape[1:]))
                 moved[rows] = values
                 _copy_attributes(old[key], new.create_dataset(key, data=moved, dtype=old[key].dtype))
             else:
@@ -76,9 +75,18 @@ def with_additions(content: bytes, path: Path, renamed: Mapping[str, str] = {}) 
 def _merge_rows(dataset: Any, new: Any, key: str, rows: list[int]) -> None:
     """Where several files are merged, and an earlier one has added the same name."""
     shape = getattr(dataset, "shape", None) or ()
-    if "/" in key and shape[:1] == (len(rows),) and getattr(new[key], "shape", ())[1:] == shape[1:]:
-        order = np.argsort(rows)
-        new[key][sorted(rows)] = dataset[()][order]
+    if "/" in key and shape[:1] == (len(rows),) and getattr(new[key], "shape", ()) == (len(new[NAMING[0]]), *shape[1:]):
+        values = new[key][()]
+        is_hole = (values[rows] != values[rows]) | (values[rows] == _blank(new[key], values[rows].shape))
+        values[rows] = np.where(is_hole, dataset[()], values[rows])
+        new[key][...] = values
+
+
+def _blank(dataset: Any, shape: tuple[int, ...]) -> np.ndarray:
+    import h5py
+
+    is_text = h5py.check_string_dtype(dataset.dtype)
+    return np.full(shape, b"", dataset.dtype) if is_text else np.asarray(blank(np.empty(0, dataset.dtype.base), shape))
 
 
 def _copy_attributes(source: Any, target: Any) -> None:

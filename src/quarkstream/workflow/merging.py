@@ -46,7 +46,10 @@ def merge_results(paths: Sequence[str | os.PathLike[str]], output: str | os.Path
     for record in merged.records.values():
         summarise(job, record)
     content = merged.encode()
-    for file, names in zip(files, renamings):
+    # Where additions clash, the first stays. That must be the output's own, since it is replaced.
+    for file, names in sorted(
+        zip(files, renamings), key=lambda pair: not (output.exists() and output.samefile(pair[0]))
+    ):
         content = with_additions(content, file, names)
     with naming(output), atomic_path(output) as temporary:
         temporary.write_bytes(content)
@@ -63,13 +66,12 @@ def _other_lattice(*parts: Results) -> list[str]:
 
 def _names(records: Mapping[str, Record], known: Mapping[str, Record], file: Path) -> dict[str, str]:
     """A field keeps the name under which it is known. New fields under known names are another stream."""
-    checksums = {name: record["configurations/checksum"] for name, record in records.items()}
-    by_checksum = {record["configurations/checksum"]: name for name, record in known.items()}
-    names = {
-        name: name if name in known and known[name]["configurations/checksum"] == checksum else by_checksum[checksum]
-        for name, checksum in checksums.items()
-        if checksum in by_checksum
-    }
+    checksums = {name: record["configurations/checksum"] for name, record in known.items()}
+    names = {name: name for name, record in records.items() if checksums.get(name) == record["configurations/checksum"]}
+    by_checksum = {checksum: name for name, checksum in checksums.items() if name not in names}
+    for name, record in records.items():
+        if name not in names and record["configurations/checksum"] in by_checksum:
+            names[name] = by_checksum.pop(record["configurations/checksum"])
     new, prefix = [name for name in records if name not in names], ""
     while any(prefix + name in known for name in new):
         prefix += f"{file.with_suffix('').as_posix()}/"

@@ -23,6 +23,12 @@ def independent(series: np.ndarray) -> Uncertainty:
     return Uncertainty(float(series.std(ddof=1) / len(series) ** 0.5) if len(series) > 1 else np.nan)
 
 
+def variance_ratio(series: np.ndarray, estimator: Estimator) -> float:
+    """By how much autocorrelation raises the variance of the mean, on average over the rows of `series`."""
+    ratios = [(estimator(row).error / naive) ** 2 for row in series if (naive := independent(row).error) > 0]
+    return max(float(np.mean(ratios)), 1) if ratios else 1
+
+
 def show_value(value: float, error: float) -> str:
     """0.4213(57)"""
     if not np.isfinite(value):

@@ -7,7 +7,7 @@ import numpy as np
 from quarkstream.workflow.analysis.values import Value
 from quarkstream.workflow.fitting.covariance import stable_covariance
 from quarkstream.workflow.fitting.models import typical_gap
-from quarkstream.workflow.statistics import Estimator, independent
+from quarkstream.workflow.statistics import Estimator, variance_ratio
 
 Design = tuple[np.ndarray, np.ndarray]  # which points are fitted, and the basis functions on all, the wanted one first
 
@@ -24,10 +24,9 @@ def average_coefficient(samples: np.ndarray, designs: Iterable[Design], estimato
     if not (samples.std(axis=0) > 1e-9 * abs(mean)).any():
         inside, basis = designs[-1]
         return Value(np.linalg.lstsq(basis[inside], mean[inside])[0][0], np.zeros(count))
-    inflation = np.median([(estimator(row).error / (independent(row).error or 1)) ** 2 for row in samples.T])
-    covariance = stable_covariance(samples) * max(inflation, 1) / count + (1e-9 * abs(mean).max()) ** 2 * np.eye(
-        len(mean)
-    )
+    covariance = stable_covariance(samples) * variance_ratio(samples.T, estimator) / count + (
+        1e-9 * abs(mean).max()
+    ) ** 2 * np.eye(len(mean))
     gradients, scores = np.zeros((len(designs), len(mean))), []
     for gradient, (inside, basis) in zip(gradients, designs):
         whitening = np.linalg.inv(np.linalg.cholesky(covariance[np.ix_(inside, inside)]))

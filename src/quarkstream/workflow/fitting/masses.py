@@ -10,10 +10,11 @@ from quarkstream.workflow.fitting.covariance import stable_covariance
 from quarkstream.workflow.fitting.effective import effective_masses
 from quarkstream.workflow.fitting.models import MOST_STATES, Guess, Shape, models
 from quarkstream.workflow.fitting.posterior import Fits, fit_all
-from quarkstream.workflow.statistics import Estimator, independent
+from quarkstream.workflow.statistics import Estimator, independent, variance_ratio
 
 MIN_SIGNAL = 3  # standard errors: a fit ends before the first slice that has less
 _LEAST_NOISE = 1e-9  # relative
+_FAINTEST = 1e-100  # relative to the largest slice, so that squares do not underflow
 _POOR_FIT = 0.002  # the chance of a chi-squared as large
 
 
@@ -77,7 +78,7 @@ def fit_mass(
     if not len(known):
         return blank
     if not (samples.std(axis=0) > _LEAST_NOISE * abs(samples[0]))[first : last + 1].any():
-        return _without_noise(blank, samples, shape, int(known[-1]))
+        return _without_noise(blank, samples, shape, known)
     later = known[len(known) // 3 :]
     guess = Guess(float(np.median(masses[later])), first, last, _sizes(samples, shape))
     return _average(blank, samples, shape, guess, window, states or (1 if window else None), estimator)
@@ -97,18 +98,23 @@ def _noise(samples: np.ndarray) -> np.ndarray:
 def _sizes(samples: np.ndarray, shape: Shape) -> np.ndarray:
     """The correlator's magnitude, smoothed over the slices where oscillating states cancel the others."""
     sizes = abs(samples.mean(axis=0)) + _noise(samples)
+    sizes = np.where(sizes > 0, sizes, sizes.max() * _LEAST_NOISE)
     return np.maximum(sizes, np.append(sizes[1:], 0)) if shape.oscillating else sizes
 
 
 def _clear_slices(samples: np.ndarray) -> int:
     """How many stand out of the noise, from the first."""
-    clear = abs(samples.mean(axis=0)) > MIN_SIGNAL * _noise(samples)
+    clear = abs(samples.mean(axis=0)) > np.maximum(
+        MIN_SIGNAL * _noise(samples), _FAINTEST * abs(samples).max(initial=0)
+    )
     bridged = clear | np.append(clear, False)[1:]  # states of opposite signs may cancel on one slice
     return int(np.cumprod(bridged).sum())
 
 
-def _without_noise(blank: MassFit, samples: np.ndarray, shape: Shape, t: int) -> MassFit:
-    """One sample, or equal ones, cannot weigh fits. The latest effective mass has the least of excited states."""
+def _without_noise(blank: MassFit, samples: np.ndarray, shape: Shape, known: np.ndarray) -> MassFit:
+    """One sample, or equal ones, cannot weigh fits. Of the `known` effective masses, this takes the steadiest."""
+    drift = np.nan_to_num(abs(np.diff(blank.effective_mass, prepend=np.nan))[known], nan=np.inf)
+    t = int(known[::-1][np.argmin(drift[::-1])])
     mass, error = float(blank.effective_mass[t]), float(blank.effective_error[t])
     amplitude = samples[0, t] / (np.exp(-mass * t) + shape.image * np.exp(-mass * (shape.period - t)))
     return replace(
@@ -118,7 +124,7 @@ def _without_noise(blank: MassFit, samples: np.ndarray, shape: Shape, t: int) ->
         systematic=0.0,
         amplitude=float(amplitude),
         amplitude_error=error,
-        plateau=bool(t and abs(blank.effective_mass[t - 1] - mass) < 1e-6),
+        plateau=bool(drift.min() < 1e-6),
         window=(t, t + 1 + shape.oscillating),
         states=1,
         deviations=np.zeros((2, len(samples))),
@@ -149,8 +155,9 @@ def _average(
     from scipy.special import chdtrc
 
     t = np.arange(guess.first, guess.last + 1)
-    sign = np.copysign(1, samples[:, t[:2]].sum())
-    samples, sizes = sign * samples[:, t], guess.sizes[t]
+    unit = np.copysign(guess.sizes[guess.first], samples[:, t[:2]].sum())
+    guess = guess._replace(sizes=np.maximum(guess.sizes / abs(unit), _FAINTEST))
+    samples, sizes = samples[:, t] / unit, guess.sizes[t]
     mean = samples.mean(axis=0)
     covariance = stable_covariance(samples) / len(samples) + np.diag((_LEAST_NOISE * sizes) ** 2)
     candidates = models(shape, guess, states, is_plain=window is not None)
@@ -162,7 +169,8 @@ def _average(
 
     fits, deviations = fit(1)
     # Autocorrelation leaves fewer independent samples, which changes the weights as well as the errors.
-    inflation = (estimator(deviations[0]).error / max(independent(deviations[0]).error, 1e-300)) ** 2
+    # The slices' own is the steadier estimate on a short chain.
+    inflation = max(variance_ratio(deviations[:1], estimator), variance_ratio(samples.T, estimator))
     if inflation > 1.01:
         fits, deviations = fit(inflation)
     values = fits.weights @ fits.values
@@ -177,12 +185,12 @@ def _average(
         error=float(errors[0]),
         systematic=float(np.sqrt(errors[0] ** 2 - statistical[0].error ** 2)),
         tau_int=statistical[0].tau_int,
-        amplitude=float(sign * values[1]),
-        amplitude_error=float(errors[1]),
+        amplitude=float(unit * values[1]),
+        amplitude_error=float(abs(unit) * errors[1]),
         plateau=bool(dof > 0.5 and chdtrc(dof, chi2) > _POOR_FIT),
         window=(int(fits.windows[best, 0]), int(fits.windows[best, 1])),
         states=int(fits.states[best]),
         chi2=chi2,
         dof=dof,
-        deviations=deviations * [[1], [sign]],
+        deviations=deviations * [[1], [unit]],
     )

@@ -13,7 +13,7 @@ from quarkstream.workflow.fitting.models import Model, Shape, Term
 
 _STEPS = 60
 _HOPELESS = 60  # units of chi-squared behind the best fit
-_UNEXPLAINED = 0.3  # a slice outside the window may differ from the model by this share of its value
+_UNEXPLAINED = 0.4  # a slice outside the window may differ from the model by this share of its value
 # For one to four states: the mean and width of the logarithm of the ground state's share of the first slice.
 _GROUND_SHARES = np.array([(-0.4, 0.8), (-0.4, 0.8), (-0.8, 1.0), (-1.8, 1.4)])
 _ABSENT = Term(1.0, 1.0, 0.0, 0)
