@@ -80,11 +80,7 @@ class ActionKind(NamedTuple):
 
 
 def _wilson(U: GaugeField, quark: Any, boundary: Sequence[float]) -> WilsonClover:
-    if quark.cf != 1 and not U.boundary.is_open:
-        raise InputError("cf belongs to open boundaries, but this field is periodic")
-    couplings = {
-        key: getattr(quark, key) for key in ("xi0", "nu", "cf", "twisted_mass") if key != "cf" or quark.cf != 1
-    }
+    couplings = {key: getattr(quark, key) for key in ("xi0", "nu", "cf", "twisted_mass")}
     return WilsonClover(U, mass=quark.bare_mass, csw=(quark.csw[0], quark.csw[-1]), boundary=boundary, **couplings)
 
 
