@@ -40,3 +40,12 @@ def test_a_sink_before_the_source_crosses_no_boundary(S):
     assert qs.three_point(source, S, ["1"])[0, 2] == pytest.approx(qs.nucleon(S, S, origin=ORIGIN)[2], rel=1e-12)
     with pytest.raises(qs.InputError, match="the sink is on time slice 7"):
         qs.meson_sequential_source(S, 7)
+
+
+def test_the_charge_of_a_nucleon_that_runs_backwards_leaves_through_no_edge(device):
+    U = qs.random_gauge(qs.Lattice(DIMS, device), 0.2, seed=1, boundary="open")
+    D = qs.WilsonClover(U, mass=0.3, csw=1.0, cf=0.9)
+    S = D.solve(qs.point_source(U, ORIGIN), tol=1e-13)
+    sequential = D.solve(qs.nucleon_sequential_source(S, S, 2, "up", "negative", origin=ORIGIN), tol=1e-13)
+    charge = qs.conserved_current(sequential, S, D, 3, origin=ORIGIN) / qs.nucleon(S, S, "negative", origin=ORIGIN)[2]
+    assert charge == pytest.approx([0, 0, -2, -2, 0, 0, 0, 0], abs=1e-9)

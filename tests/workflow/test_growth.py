@@ -77,6 +77,7 @@ def assert_same(ours, fresh, tol=1e-9):
         ("quarks.l.", "quarks.h = { mass = 0.5, csw = 1, tol = 1e-11 }\nquarks.l.", 2),
         ("sources.s", 'sources.n = { kind = "noise", smearing = "g" }\nsources.s', 1),
         ("[2]", "[1, 2]", 2),
+        ("sources.s", 'loops.a = { quark = "l", dilution = [] }\nsources.s', 1),
         ('["gt"]', '["1", "gt"], momenta = [[0, 0, 0], [0, 1, 0]]', 2),
         ("solver", "flow = { step = 0.05, until = 0.1 }\nsolver", 0),
     ],

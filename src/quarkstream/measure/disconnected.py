@@ -40,26 +40,26 @@ def estimate_loops(
     gammas: Iterable[Gamma],
     *,
     seed: int,
-    hits: int,
+    hits: Sequence[int],
     dilution: str | Sequence[str],
     probing: int,
     time_dilution: int,
     momenta: Momenta,
 ) -> np.ndarray:
-    """`quark_loops`, for any way to `solve` for a quark field on U."""
-    matrices, hits = np.array([gamma_matrix(gamma) for gamma in gamma_list(gammas)]), whole_number("hits", hits, 1)
+    """`quark_loops`, for any way to `solve` for a quark field on U, and for the `hits` with these numbers."""
+    matrices = np.array([gamma_matrix(gamma) for gamma in gamma_list(gammas)])
     lattice, boundary = U.lattice, U.boundary
     labels, used = partition(boundary, probing, time_dilution)
     sums = SliceSums(lattice, Element((4, 4)), 1, momenta)
     columns = noise_source(U, seed=seed, dilution=dilution).columns
-    loops = np.zeros((hits, len(matrices), *sums.momenta.shape[:-1], boundary.slices), complex)
-    parts, together = list(product(range(hits), used)), _BATCH // columns
+    loops = np.zeros((len(hits), len(matrices), *sums.momenta.shape[:-1], boundary.slices), complex)
+    parts, together = list(product(range(len(hits)), used)), _BATCH // columns
     for start in range(0, len(parts), together):
         batch = parts[start : start + together]
         sources = Spinor.empty(lattice, columns=columns * len(batch))
         firsts = np.arange(0, sources.columns, columns, dtype=np.uint32)
         for first, (hit, label) in zip(firsts, batch):
-            noise = noise_source(U, seed=seed, dilution=dilution, hit=hit)
+            noise = noise_source(U, seed=seed, dilution=dilution, hit=hits[hit])
             _place_part(sources, first, noise, labels, np.uint32(label), columns=columns)
             del noise  # the solver may need its room
         solutions = solve(sources)
@@ -95,7 +95,7 @@ def quark_loops(
         D.U,
         gammas,
         seed=seed,
-        hits=hits,
+        hits=range(whole_number("hits", hits, 1, 100_000)),
         dilution=dilution,
         probing=probing,
         time_dilution=time_dilution,

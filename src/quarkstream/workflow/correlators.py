@@ -49,10 +49,11 @@ def passes(job: Job) -> Iterator[Pass]:
 
 
 def tags(job: Job, source: str) -> list[Tag]:
+    by_mass = sorted(job.quarks, key=lambda quark: (job.quarks[quark].bare_mass, quark))
     return [
         Tag(hadron, quarks, source, sink, momentum)
         for sink, hadron, momentum in product(job.sources[source].sinks, job.measure.hadrons, job.measure.momenta)
-        for quarks in family_of(hadron).flavours(hadron, sorted(job.quarks))
+        for quarks in family_of(hadron).flavours(hadron, by_mass)
     ]
 
 

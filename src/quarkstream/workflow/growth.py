@@ -6,8 +6,8 @@ from typing import Any
 Parameters = dict[str, Any]
 # Quarks carry what they take from these, so these may change.
 _DEFAULTS = ("action", "solver", "link_smearing")
-_LISTS = ("hadrons", "momenta", "positions", "sinks", "separations", "currents")
-_COUNTS = ("random", "exact")
+_LISTS = ("hadrons", "momenta", "positions", "sinks", "separations", "currents", "gammas")
+_COUNTS = ("random", "exact", "hits")
 
 
 def describe_change(key: str, old: Any, new: Any) -> str:

@@ -1,7 +1,7 @@
 """The hadrons that a job file can name. To add some, give them a `Family`, and that a place in `FAMILIES`."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import combinations_with_replacement, product
+from itertools import combinations, combinations_with_replacement, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,17 @@ MESONS = {
     "b1": ("gy gz", "gz gx", "gx gy"),
 }
 NUCLEONS = {"nucleon": "positive", "nucleon_minus": "negative"}
+# The member of the multiplet that is contracted, and its patterns of quarks, where a is lighter than b and b than c.
+_BARYONS = {
+    "lambda": ("lambda", ["aab", "abc"]),
+    "sigma": ("sigma0", ["aab", "abc"]),
+    "xi": ("xi0", ["abb"]),
+    "delta": ("delta++", ["aaa"]),
+    "sigma_star": ("sigma*0", ["aab", "abc"]),
+    "xi_star": ("xi*0", ["abb"]),
+    "omega": ("omega", ["aaa"]),
+}
+_MINUS = "_minus"
 
 
 class Family(NamedTuple):
@@ -30,7 +41,7 @@ class Family(NamedTuple):
     """
 
     names: Collection[str]
-    flavours: Callable[[str, list[str]], Iterable[tuple[str, ...]]]  # a hadron's choices among the sorted quarks
+    flavours: Callable[[str, list[str]], Iterable[tuple[str, ...]]]  # a hadron's choices among quarks, lightest first
     contract: Callable[..., Iterable[np.ndarray]]
     is_meson: bool = False  # then its first line is an antiquark's, and its correlator comes back round the lattice
 
@@ -62,10 +73,26 @@ def _nucleons(hadrons: Sequence[str], lines: Sequence[Field], time_boundary: flo
     return measure.nucleon(lines[0], lines[2], projectors, time_boundary=time_boundary, **where)
 
 
-_MESONS = Family(MESONS, lambda _, quarks: combinations_with_replacement(quarks, 2), _mesons, is_meson=True)
+def _baryon_flavours(hadron: str, quarks: list[str]) -> list[tuple[str, ...]]:
+    return [
+        tuple(chosen["abc".index(letter)] for letter in pattern)
+        for pattern in _BARYONS[hadron.removesuffix(_MINUS)][1]
+        for chosen in combinations(quarks, len(set(pattern)))
+    ]
+
+
+def _baryons(hadrons: Sequence[str], lines: Sequence[Field], time_boundary: float, **where: Any) -> list[np.ndarray]:
+    names = [_BARYONS[hadron.removesuffix(_MINUS)][0] for hadron in hadrons]
+    up, down, strange = lines
+    both = measure.baryon(names, up, down, strange, ["positive", "negative"], time_boundary=time_boundary, **where)
+    return [values[int(hadron.endswith(_MINUS))] for hadron, values in zip(hadrons, both)]
+
+
+_MESONS = Family(MESONS, lambda _, quarks: combinations_with_replacement(sorted(quarks), 2), _mesons, is_meson=True)
 FAMILIES = (
     _MESONS,
-    Family(NUCLEONS, lambda _, quarks: [(up, up, down) for up, down in product(quarks, repeat=2)], _nucleons),
+    Family(NUCLEONS, lambda _, quarks: [(up, up, down) for up, down in product(sorted(quarks), repeat=2)], _nucleons),
+    Family([name + parity for name in _BARYONS for parity in ("", _MINUS)], _baryon_flavours, _baryons),
 )
 
 

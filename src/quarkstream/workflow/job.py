@@ -125,6 +125,24 @@ class ThreePoint:
 
 
 @dataclass(frozen=True)
+class Loops:
+    quark: str
+    gammas: tuple[str, ...] = ("1", "g5")
+    momenta: tuple[tuple[Wave, Wave, Wave], ...] = ((0, 0, 0),)
+    hits: Count = 1
+    dilution: tuple[Literal["spin", "colour"], ...] = ("spin", "colour")
+    probing: Count = 2
+    time_dilution: Count = 1
+    seed: Annotated[int, Between(0, 2**32 - 1)] = 0
+
+    def __post_init__(self) -> None:
+        _distinct("gammas", self.gammas)
+        _distinct("momenta", self.momenta)
+        for gamma in self.gammas:
+            gamma_matrix(gamma)
+
+
+@dataclass(frozen=True)
 class Flow:
     step: Positive
     until: Positive
@@ -156,6 +174,7 @@ class Job:
     sources: dict[str, Source] = field(default_factory=lambda: {"point": Source()})
     measure: Measure = Measure()
     three_point: dict[str, ThreePoint] | None = None
+    loops: dict[str, Loops] | None = None
 
     def __post_init__(self) -> None:
         if not (self.configurations and self.device and self.sources):
@@ -185,6 +204,11 @@ class Job:
             _defined("quark", wanted.quark, f"three_point.{name}", self.quarks)
             _defined("source", wanted.source, f"three_point.{name}", self.sources)
             _defined("smearing", wanted.sink, f"three_point.{name}", smearings)
+        for name, table in (self.loops or {}).items():
+            _defined("quark", table.quark, f"loops.{name}", self.quarks)
+        for hadron in self.measure.hadrons if self.quarks else ():
+            if not list(family_of(hadron).flavours(hadron, list(self.quarks))):
+                raise InputError(f"[measure]: {hadron} needs two different quarks")
 
     def three_points_from(self, source: str) -> dict[str, ThreePoint]:
         return {name: wanted for name, wanted in (self.three_point or {}).items() if wanted.source == source}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from quarkstream import gauge
 from quarkstream.io.load import Configuration
 from quarkstream.lattice import Lattice
-from quarkstream.workflow import correlators, flows
+from quarkstream.workflow import correlators, flows, loops
 from quarkstream.workflow.contractions import measure_correlators
 from quarkstream.workflow.job import Job
 from quarkstream.workflow.positions import check_positions
@@ -40,6 +40,7 @@ MEASUREMENTS = (
         correlators.files,
         correlators.summarise,
     ),
+    Measurement(loops.datasets, loops.measure_loops, loops.check),
 )
 _DESCRIPTION = ("format", "dims", "boundary", "checksum", "plaquette", "seconds", "stamp")
 
