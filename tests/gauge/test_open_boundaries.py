@@ -133,7 +133,7 @@ def test_info_and_flow_on_openqcds_file(cli, data, openqcd):
     assert "central slices" in cli("flow", file, "--until", 0.02, "--by-slice", "--margin", 3)
 
 
-@pytest.mark.parametrize("format", ["ildg", "scidac", "nersc", "milc", "openqcd"])
+@pytest.mark.parametrize("format", ["ildg", "scidac", "nersc", "milc", "openqcd", "ddalphaamg"])
 def test_generated_open_fields_load_as_open(cli, tmp_path, format):
     options = ("--dims", "4,2,4,6", "--beta", 6, "--thermalisation", 2, "--out", tmp_path, "--format", format)
     made = cli("generate", *options, "--boundary", "open", "--json")

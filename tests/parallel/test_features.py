@@ -4,7 +4,9 @@ from oracle import error
 from threaded import on_ranks
 
 
-@pytest.mark.parametrize("name", ["heatbath", "stout", "symanzik-flow", "loops", "quark-smearing", "nucleon"])
+@pytest.mark.parametrize(
+    "name", ["heatbath", "stout", "symanzik-flow", "loops", "quark-smearing", "nucleon", "open-field"]
+)
 def test_unequal_boxes_agree_with_one_rank(device, name, tmp_path):
     """tests/features.py has more, and compares them all when it is run under mpiexec."""
     expected = compute(name, tmp_path, device)
