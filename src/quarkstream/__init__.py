@@ -14,7 +14,7 @@ if is_launched():
     join_early()
 
 # The public names are the `__all__` of these. They load on first use, so that `quarkstream --help` starts at once.
-_PACKAGES = ("errors", "kernel", "devices", "lattice", "gauge", "dirac", "solvers", "io", "measure", "workflow")
+_PACKAGES = ("errors", "kernel", "devices", "lattice", "gauge", "dirac", "solvers", "hmc", "io", "measure", "workflow")
 
 
 def __getattr__(name: str) -> "Any":

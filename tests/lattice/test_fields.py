@@ -121,3 +121,13 @@ def test_a_box_is_never_taken_for_a_smaller_lattice(uniform, message):
 
     with pytest.raises(qs.InputError, match=message):
         on_ranks(2, work)
+
+
+def test_all_coordinates_of_a_neighbour_can_be_read(device):
+    @qs.Kernel
+    def ahead(x, out, coordinates):
+        out[x] = [1.0 * n for n in coordinates[x.step(2)]]
+
+    lattice = qs.Lattice((4, 4, 4, 4), device)
+    ahead(out := qs.Field.empty(lattice, qs.Element((4,), False)), lattice.coordinates)
+    assert (out.to_numpy() == np.roll(np.stack(np.indices(lattice.shape)[::-1], -1), -1, 1)).all()

@@ -25,7 +25,7 @@ SURVEY = (
     *("fields", "arrays", "files", "propagator-files", "operators", "sources", "smearing", "hadrons", "three-point"),
     "algebra",
     *_ITERATIONS,
-    *("file-commands", "gauge-commands", "spectrum", "job", "demo"),
+    *("file-commands", "gauge-commands", "spectrum", "job", "demo", "hmc-command"),
 )
 
 

@@ -63,6 +63,8 @@ class Action(LinearMap):
     element: ClassVar[Element]
     hop_factor: ClassVar[float] = 1
     even_odd_is_positive: ClassVar[bool] = False
+    tastes: ClassVar[int] = 1  # the flavours that det D stands for
+    plain_form: ClassVar[Hashable] = Form.WHOLE  # the form of the links that forces differentiate
     memo: Derived
 
     def __init__(self, U: GaugeField, boundary: Sequence[complex] = ANTIPERIODIC) -> None:
@@ -106,6 +108,21 @@ class Action(LinearMap):
         other = copy(self)
         vars(other).update(parameters, memo=Derived(self.U.device, self.shared.lock))
         return other
+
+    @property
+    def definition(self) -> Hashable | None:
+        """All that `prepare_links` and `prepare_site` depend on besides the links, if an action cares to say."""
+        return None
+
+    def prepares_like(self, other: Action) -> bool:
+        is_alike = type(other) is type(self) and other.U is self.U
+        return is_alike and self.definition is not None and other.definition == self.definition
+
+    def sharing(self, other: Action) -> Self:
+        """This operator, with what `other` has prepared. That must be the same, as `prepares_like` can confirm."""
+        twin = copy(self)
+        vars(twin).update(shared=other.shared, _watched=other._watched, memo=Derived(self.U.device, other.shared.lock))
+        return twin
 
     @property
     def adjoint(self) -> Self:
@@ -181,7 +198,11 @@ class Action(LinearMap):
         return self.derived(self.shared, Action._links, precision, self.link_form(precision, columns))
 
     def hopping(self, precision: Type, columns: int) -> Hop:
-        return Hop(type(self).hop_at, self.links(precision, columns))
+        return self.hopping_with(self.links(precision, columns))
+
+    def hopping_with(self, links: Any) -> Hop:
+        """H, from the result of `prepare_links`."""
+        return Hop(type(self).hop_at, links)
 
     def site_term_in(self, precision: Type) -> Any:
         term = self.site_term_of(self.derived(self.shared, Action._site, precision))

@@ -71,6 +71,7 @@ class PhaseSpace:
         self.momenta, self.spare_momenta = (Links(U.lattice, F64, ALGEBRA) for _ in range(2))
         self.step = Scalars(U.device)  # a kick takes this times the force from the momenta
         self.version = 0  # changes with the links
+        self.time = 0.0  # along the trajectory
         self._total = Scalars(U.device)
 
     def load(self, U: GaugeField) -> None:

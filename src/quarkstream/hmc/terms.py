@@ -28,6 +28,9 @@ class Term(ABC):
     @abstractmethod
     def action(self) -> float: ...
 
+    def add_gradient(self, slack: float) -> None:  # noqa: B027
+        """Within its sector's kick."""
+
     def forget(self) -> None:  # noqa: B027
         """Drop earlier solutions."""
 

@@ -134,7 +134,7 @@ class _Sweep:
         parts = tuple((buffers.index(field), k) for field, components in seeded.items() for k in components)
         integers = {node.attr for node in trace.nodes if node.op == "number" and not node.type.is_float}
         numbers = [np.uint32(int(n) % 2**32) if k in integers else n for k, n in enumerate(launch.numbers)]
-        precision = widest([F32, *(node.type for node in trace.nodes if node.op not in ("load", "store", "cast"))])
+        precision = widest([F32, *(node.type for node in trace.nodes if node in trace.by_site)])
         replaced = {}
         for gather in map(Gather._make, printed(plan, trace, slots, parts, parity is not None)):
             over = sites if parity is None else sites.lattice.parity[(parity + gather.parity) % 2]  # type: ignore[attr-defined]

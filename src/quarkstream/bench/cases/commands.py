@@ -93,3 +93,12 @@ def job(bench: Bench) -> Iterator[Result]:
 def demo(bench: Bench) -> Iterator[Result]:
     """It has its own lattice."""
     yield from _command(bench, "demo", "demo", "--plot", Path("demo.png"))
+
+
+@case
+def hmc_command(bench: Bench) -> Iterator[Result]:
+    """Without thermalisation, so the tuner probes once."""
+    run = f"dims = {list(bench.lattice.dims)}\ntrajectories = 1\nthermalisation = 0\nseed = 1\n"
+    run += f"start = '{bench.gauge_file}'\ngauge.beta = {bench.beta}\n"
+    run += f"quarks.light = {{ flavours = 2, kappa = {0.97 * bench.kappas[0]}, csw = {bench.csw} }}\n"
+    yield from _command(bench, "hmc, tuning and 1 trajectory", "hmc", Path("job.toml"), job=run)

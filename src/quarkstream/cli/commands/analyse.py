@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from quarkstream.cli.commands.hmc import show_histories
 from quarkstream.cli.options import Json
 from quarkstream.cli.output import print_json, print_table, progress_bars
 from quarkstream.errors import InputError
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def command(
-    results: Annotated[Path, typer.Argument(metavar="RESULTS.h5", help="From `run`, `merge` or `spectrum --out`.")],
+    results: Annotated[Path, typer.Argument(metavar="RESULTS", help="From `run`, `merge`, `spectrum --out` or `hmc`.")],
     tag: Annotated[list[str] | None, typer.Option(help="Only these, such as pion or '*.point'. Repeatable.")] = None,
     window: Annotated[
         str | None, typer.Option(metavar="FIRST,LAST", help="The slices to fit. Default: an average over many.")
@@ -36,9 +37,12 @@ def command(
     if window is not None and not ends:
         raise InputError(f"--window must be two whole numbers FIRST,LAST, not {window!r:.60}")
     from quarkstream.workflow.analysis import analyse
+    from quarkstream.workflow.hmc_history import history_file
     from quarkstream.workflow.plots import plot_analysis, plot_findings
     from quarkstream.workflow.statistics import show_value
 
+    if history := history_file(results):
+        return show_histories(history, plots, as_json)
     folder, span = plots or results.parent / f"{results.stem}-plots", (int(ends[1]), int(ends[2])) if ends else None
     with progress_bars():
         analysis = analyse(

@@ -101,7 +101,14 @@ class MemoryPrinter:
                     offsets,
                     "vector",
                 )
-            if self.addresses.lanes_are_adjacent(layout) and access.site.op == "neighbour" and op == "load":
+            # Lanes are exchanged tile by tile. An array without tiles has its components far apart, and is staged.
+            is_tiled = layout.tile > 1 or self.width == 1 or len(offsets) == 1
+            if (
+                self.addresses.lanes_are_adjacent(layout)
+                and is_tiled
+                and access.site.op == "neighbour"
+                and op == "load"
+            ):
                 return self._neighbour(access, column, offsets)
         staged = {component: i * self.width for i, component in enumerate(offsets)}
         place = Place(self.builder.stack(scalar, len(staged) * self.width), staged, "staged")

@@ -1,0 +1,133 @@
+"""Sea quarks, and the ways to split their determinants into terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import cycle
+
+from quarkstream.arguments import SolverName, real_number, require_type, whole_number
+from quarkstream.dirac.action import Action
+from quarkstream.errors import InputError
+from quarkstream.hmc.phase_space import PhaseSpace
+from quarkstream.hmc.plan import Splitting
+from quarkstream.hmc.pseudofermions import Ratio, Rational, SiteDeterminant
+from quarkstream.hmc.sea import MakeOperator, Sea, Timing
+from quarkstream.hmc.spectrum import spectral_ends
+from quarkstream.hmc.terms import Term
+from quarkstream.solvers.maps import positive
+from quarkstream.solvers.report import SolveReport
+
+Range = tuple[float, float]
+_ROOM_BELOW, _ROOM_ABOVE = 16.0, 1.5  # factors by which a new range exceeds the spectrum; at their roots it is widened
+_MOST_RUNGS = 6
+_TOP_OF_LADDER = 0.75  # the singular value of M at which a further ratio would gain nothing
+
+
+@dataclass(frozen=True)
+class SeaQuark:
+    """So many `flavours` of the action `operator(V)`, where V is the gauge field after `stout_steps` of `stout_rho`."""
+
+    flavours: int
+    operator: MakeOperator
+    stout_rho: float = 0.0
+    stout_steps: int = 0
+
+    def __post_init__(self) -> None:
+        whole_number("flavours", self.flavours, 1, 4)
+        real_number("stout_rho", self.stout_rho, most=100)
+        whole_number("stout_steps", self.stout_steps, most=1000)
+        if not callable(self.operator):
+            raise InputError("operator must be a function of the links, such as lambda V: WilsonClover(V, kappa=0.13)")
+
+
+class Flavours:
+    """One sea quark in a chain. Pairs of flavours are ratios, and what is left is a rational term."""
+
+    def __init__(self, name: str, quark: SeaQuark, sea: Sea) -> None:
+        self.name, self.sea, self._make = name, sea, quark.operator
+        self.splitting, self.used_multigrid = Splitting(), False
+        self._operators: dict[float | None, Action] = {}
+        D = self.operator()
+        power = quark.flavours / D.tastes  # of det D
+        self._pairs, rest = (0, power) if D.even_odd.is_positive else (int(power // 2), power % 2 / 2)
+        self._others: list[Term] = [Rational(self, rest)] if rest else []
+        self._others += [SiteDeterminant(self, power)] if sea.variation.has_site_term else []
+        self.needs_range = bool(rest)
+        self._ratios: list[Ratio] = []
+
+    def operator(self, mass: float | None = None) -> Action:
+        """On the present links. None stands for the quark's own mass."""
+        self.sea.follow()
+        if None not in self._operators:
+            self._operators[None] = self.sea.operator(self._make)
+        if mass not in self._operators:
+            self._operators[mass] = self._operators[None].with_mass(mass=mass)  # type: ignore[attr-defined]
+        return self._operators[mass]
+
+    def solver(self, mass: float | None) -> SolverName:
+        """Heavier masses take multigrid only where it pays, once the lightest has set it up."""
+        return "auto" if mass is not None and self.splitting.solver == "multigrid" else self.splitting.solver
+
+    def note(self, mass: float | None, report: SolveReport | None) -> None:
+        if mass is None and report:
+            self.used_multigrid = report.solver == "multigrid"
+
+    def forget(self) -> None:
+        self._operators = {}
+        for term in self._ratios:
+            term.forget()
+
+    def split(self, splitting: Splitting) -> list[Term]:
+        if splitting.masses and not (self._pairs and hasattr(self.operator(), "with_mass")):
+            raise InputError(f"{self.name} has no pair of flavours to split with masses")
+        ladder, self.splitting = list(zip((None, *splitting.masses), (*splitting.masses, None))), splitting
+        if self._pairs and ladder != [(term.mass, term.heavier) for term in self._ratios]:
+            self._ratios = [Ratio(self, rung, *masses, self._pairs) for rung, masses in enumerate(ladder)]
+            self._operators = {mass: D for mass, D in self._operators.items() if mass in (None, *splitting.masses)}
+        terms, tolerances = [*self._ratios, *self._others], splitting.tolerances
+        solving = [term for term in terms if term.solves]
+        if len(tolerances) not in (1, len(solving)):
+            raise InputError(f"{self.name} needs one tolerance, or one for each of its {len(solving)} terms that solve")
+        for term, tol in zip(solving, cycle(tolerances)):
+            term.tol = tol
+        return terms
+
+    def splittings(self) -> Iterator[Splitting]:
+        """With more and more masses, which raise the lowest singular value of M by equal factors."""
+        D, ends = self.operator(), self._ends()
+        plain = Splitting(range=_around(ends, ends) if self.needs_range else None)
+        yield plain
+        gap, diagonal = ends[0] ** 0.5, getattr(D, "diagonal", None)
+        for rungs in range(1, _MOST_RUNGS + 1) if self._pairs and diagonal and gap < _TOP_OF_LADDER / 2 else ():
+            factor = (_TOP_OF_LADDER / gap) ** (1 / (rungs + 1))
+            # The lowest singular value of M = 1 - B H B H rises by about 2 / diagonal for each unit of mass.
+            shifts = (gap * (factor**rung - 1) * diagonal / 2 for rung in range(1, rungs + 1))
+            yield replace(plain, masses=tuple(round(D.mass + shift, 6) for shift in shifts))  # type: ignore[attr-defined]
+
+    def watch(self, held: Range | None) -> tuple[Range, bool]:
+        """A range with room around the spectrum, which is `held` if that has enough; and whether `held` holds it."""
+        low, high = ends = self._ends()
+        if held is None:
+            return _around(ends, ends), False
+        if held[0] * _ROOM_BELOW**0.5 <= low and high * _ROOM_ABOVE**0.5 <= held[1]:
+            return held, True
+        return _around(ends, held), held[0] <= low and high <= held[1]
+
+    def _ends(self) -> Range:
+        return spectral_ends(positive(self.operator().even_odd, "HMC"))
+
+
+def _around(ends: Range, held: Range) -> Range:
+    return float(f"{min(ends[0] / _ROOM_BELOW, held[0]):.1e}"), float(f"{max(ends[1] * _ROOM_ABOVE, held[1]):.1e}")
+
+
+def flavours_of(quarks: Mapping[str, SeaQuark], space: PhaseSpace, timing: Timing) -> dict[str, Flavours]:
+    """Quarks that differ only in their masses share a sea."""
+    found: dict[str, Flavours] = {}
+    for name, quark in quarks.items():
+        require_type(quark, SeaQuark, f"the quark {name}")
+        stout = (float(quark.stout_rho), quark.stout_steps) if quark.stout_steps else (0.0, 0)
+        sea = next((other.sea for other in found.values() if other.sea.serves(quark.operator, stout)), None)
+        found[name] = Flavours(name, quark, sea or Sea(space, quark.operator, stout, timing))
+    return found

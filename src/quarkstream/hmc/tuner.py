@@ -1,0 +1,87 @@
+"""Chooses the plan during thermalisation, and says when that is over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import isfinite
+
+import numpy as np
+
+from quarkstream import progress
+from quarkstream.hmc import model
+from quarkstream.hmc.dynamics import Dynamics
+from quarkstream.hmc.phase_space import Draws
+from quarkstream.hmc.plan import Plan, Splitting
+from quarkstream.hmc.probing import Probe, probe
+
+# Terms are probed after these numbers of trajectories, and an automatic thermalisation ends at one of them.
+STAGES = (0, 4, 10, 20, 35, 60, 100, 150, 220, 320, 460, 650, 1000)
+_LEAST_AUTOMATIC = 60
+_TRIAL = 20  # trajectories in which the last choice of levels is tried, if there are enough
+_SAMPLES = 40
+_LARGEST_DH = 6.0  # any more is as surely rejected
+_PRIOR = (0.8,)  # the mean size of a unit Gaussian: the model as it stands
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """What has been learnt so far. `ratios` are those of |dH| to the model's spread, in the latest trajectories."""
+
+    length: float
+    acceptance: float
+    probes: tuple[Probe, ...] = ()
+    ratios: tuple[float, ...] = ()
+
+    @property
+    def allowed(self) -> float:
+        return model.allowed_spread(self.ratios + _PRIOR * max(3 - len(self.ratios), 0), self.acceptance)
+
+    def is_due(self, done: int, thermalisation: int | None) -> bool:
+        room = thermalisation is None or done <= thermalisation - min(_TRIAL, thermalisation / 2)
+        return not self.probes or (done in STAGES and room)
+
+    def probed(self, dynamics: Dynamics, draws: Draws, quenched: bool = False) -> tuple[Tuner, Plan]:
+        """Split each quark's determinant more finely for as long as that pays, given the others' splitting."""
+        found = {"": [probe(dynamics, dynamics.gauge, draws)]}
+        chosen: dict[str, Splitting] = {}
+        for done, (name, flavours) in enumerate(() if quenched else dynamics.quarks.items()):
+            progress.report("tuning", done / len(dynamics.quarks))
+            others, best = [one for probes in found.values() for one in probes], np.inf
+            known: dict[object, Probe] = {}
+            for splitting in flavours.splittings():
+                terms = flavours.split(splitting)
+                known |= {term: probe(dynamics, term, draws) for term in terms if term not in known}
+                probes = [known[term] for term in terms]
+                levels = model.best_levels([*others, *probes], self.length, self.allowed)
+                if (merit := model.merit(levels, [*others, *probes], self.length, self.allowed)) > 0.97 * best:
+                    break
+                best, found[name] = merit, probes
+                chosen[name] = replace(
+                    splitting,
+                    tolerances=tuple(one.tol for one in probes if one.tol),
+                    solver="multigrid" if flavours.used_multigrid else "auto",
+                )
+        progress.report("tuning", 1)
+        every = tuple(one for probes in found.values() for one in probes)
+        return replace(self, probes=every), Plan(model.best_levels(every, self.length, self.allowed), chosen)
+
+    def after(self, plan: Plan, delta_h: float, done: int) -> Tuner:
+        """Early trajectories are far from equilibrium, and soon forgotten."""
+        size = min(abs(delta_h), _LARGEST_DH) if isfinite(delta_h) else _LARGEST_DH
+        ratio = size / max(model.spread(plan.levels, self.probes, self.length), 1e-300)
+        return replace(self, ratios=(*self.ratios, ratio)[-min(max(done // 2, 4), _SAMPLES) :])
+
+    def steps(self, plan: Plan) -> Plan:
+        """The same levels, with the steps that the latest trajectories call for."""
+        return replace(plan, levels=model.fewest_steps(plan.levels, self.probes, self.length, self.allowed))
+
+
+def has_settled(plaquettes: Sequence[float]) -> bool:
+    """At the end of a stage: whether the plaquette drifts less in the last half of the run than it fluctuates."""
+    if len(plaquettes) < _LEAST_AUTOMATIC or len(plaquettes) not in STAGES:
+        return False
+    values = np.asarray(plaquettes[len(plaquettes) // 2 :])
+    time = np.linspace(0, 1, len(values))
+    line = np.polynomial.Polynomial.fit(time, values, 1)
+    return len(plaquettes) == STAGES[-1] or bool(abs(line(1) - line(0)) <= 2 * np.std(values - line(time)))
