@@ -42,6 +42,7 @@ class Buffer:
     """An element for each site and column, in device memory. Without `data` it is allocated, and not cleared."""
 
     writes: int | None = None  # for a kind of buffer that others derive data from: the launches that have changed it
+    group = 1  # a sum into it runs over so many adjacent columns, and each of them gets the total
 
     def __init__(
         self,
@@ -89,8 +90,8 @@ class Buffer:
 class Scalars(Buffer):
     """Double-precision numbers for each column that all sites share: coefficients, and the results of sums."""
 
-    def __init__(self, device: Device, columns: int = 1, element: Element = REAL) -> None:
-        size = element.components
+    def __init__(self, device: Device, columns: int = 1, element: Element = REAL, group: int = 1) -> None:
+        size, self.group = element.components, group
         layout = Layout(tuple(range(size)), 0, size)
         super().__init__(Sites(device, 1), element, F64, columns, layout, device.xp.zeros(columns * size))
 
@@ -108,3 +109,18 @@ class Scalars(Buffer):
         host = np.broadcast_to(np.asarray(values, self.array.dtype), self.array.shape)
         self.array[...] = self.device.asarray(np.ascontiguousarray(host))
         return self
+
+
+class Table(Buffer):
+    """Fixed numbers for each column that all sites share. Unlike `Scalars`, they lie as a field of `precision` does."""
+
+    def __init__(self, device: Device, values: np.ndarray, precision: Type) -> None:
+        """`values` has axes [column, *element]."""
+        columns, element = len(values), Element(values.shape[1:], np.iscomplexobj(values))
+        like, size = device.layout(element, precision, columns, 1)
+        layout = Layout(like.offsets, 0, like.pack_stride, pack=like.pack, column_stride=like.column_stride)
+        host = np.zeros(size, precision.dtype)
+        places = layout.column_address(np.arange(columns))[:, None] + np.array(layout.offsets)
+        host[places] = np.ascontiguousarray(values, np.result_type(values, float)).reshape(columns, -1).view(float)
+        super().__init__(Sites(device, 1), element, precision, columns, layout, device.empty(size, precision.dtype))
+        self.data[...] = device.asarray(host)

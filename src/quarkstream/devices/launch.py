@@ -14,7 +14,7 @@ from quarkstream.errors import InputError, KernelError
 from quarkstream.kernel.hazards import check_columns
 from quarkstream.kernel.ir import F64, Type, widest
 from quarkstream.kernel.trace import Trace
-from quarkstream.kernel.tracer import Constants, Group, Number, Signature, Slot
+from quarkstream.kernel.tracer import Constants, Group, Number, Signature, Site, Slot
 
 _slot = cache(Slot)  # every launch would make these anew
 _MOST_CONSTANTS = 4096
@@ -36,6 +36,9 @@ def launch_trace(traced: Trace, buffers: list[Buffer], numbers: list[float], ove
     first = buffers[0]
     sites = over or (first if first.layout.tile_stride else _first_field(buffers)).sites
     launch_on(Launch(traced, sites, buffers, numbers))
+    for slot in traced.summed:
+        if (total := buffers[slot]).group > 1:
+            _add_groups(total, total.group, columns=total.columns // total.group)
 
 
 class Kernel:
@@ -84,6 +87,14 @@ class Kernel:
             self.function, described, storages, device.arithmetic(precision), columns, device.registers
         )
         return traced_once(signature), buffers, numbers
+
+
+@Kernel
+def _add_groups(x: Site, totals: Any, size: int) -> None:
+    members = [x.column * size + member for member in range(size)]
+    total = sum(totals[x, column] for column in members)
+    for column in members:
+        totals[x, column] = total
 
 
 def _describe(argument: Any, buffers: list[Buffer], numbers: list[float]) -> Any:

@@ -3,6 +3,7 @@
 from quarkstream.dirac.action import Action
 from quarkstream.dirac.laplace import laplacian
 from quarkstream.dirac.laplace_modes import laplacian_eigenpairs
+from quarkstream.dirac.mobius import Mobius
 from quarkstream.dirac.wilson import WilsonClover
 
-__all__ = ["Action", "WilsonClover", "laplacian", "laplacian_eigenpairs"]
+__all__ = ["Action", "Mobius", "WilsonClover", "laplacian", "laplacian_eigenpairs"]

@@ -289,7 +289,7 @@ class EvenOdd(Adaptor):
 
     def __init__(self, D: Action) -> None:
         super().__init__(D)
-        self.is_positive = D.even_odd_is_positive
+        self.is_positive, self.is_indefinite = D.even_odd_is_positive, D.is_indefinite
 
     @property
     def space(self) -> Space:

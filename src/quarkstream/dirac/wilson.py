@@ -53,17 +53,41 @@ class _Parts(NamedTuple):
         return hop_from(x, self.links, psi, mu, 1) * 0.5
 
 
-class WilsonClover(Action):
+class WilsonHopping(Action):
+    """An action with Wilson's hop, and any site term."""
+
+    element = SPINOR
+    hop_factor = -0.5
+    hop_at = staticmethod(hop)
+
+    def __init__(self, U: GaugeField, boundary: Sequence[complex], xi0: float, nu: float) -> None:
+        super().__init__(U, boundary)
+        xi0, nu = finite("xi0", xi0), finite("nu", nu)
+        if min(xi0, nu) <= 0:
+            raise InputError(f"xi0 and nu must be positive, not {xi0} and {nu}")
+        self.weights = (nu / xi0,) * 3 + (1.0,)
+
+    def prepare_links(self, U: GaugeField, precision: Type, form: Form) -> HopLinks:
+        return hop_links(U, self.time_boundary, self.boundary, self.weights, precision, form)
+
+    def link_form(self, precision: Type, columns: int) -> Form:
+        form = fastest_form(self.lattice.device, precision, columns)
+        stay_special = set(self.weights) == {1} and set(self.boundary) <= {1, -1}
+        if form is Form.WHOLE or not stay_special or type(self).prepare_links is not WilsonHopping.prepare_links:
+            return Form.WHOLE
+        return form if precision in self.derived(self.shared, WilsonHopping._compressible) else Form.WHOLE
+
+    def _compressible(self) -> tuple[Type, ...]:
+        return compressible_precisions(self.U)
+
+
+class WilsonClover(WilsonHopping):
     """D = A - H/2 on a gauge field, in Chroma's conventions (docs/conventions.md).
 
     `csw` is one number or (spatial, temporal). `xi0` and `nu` set the anisotropy. `boundary` holds the phase on the
     links that leave the last slice of each direction. `twisted_mass` adds i mu gamma5. On an open field, cf - 1 is
     added to the diagonal next to the edges.
     """
-
-    element = SPINOR
-    hop_factor = -0.5
-    hop_at = staticmethod(hop)
 
     def __init__(
         self,
@@ -78,15 +102,11 @@ class WilsonClover(Action):
         twisted_mass: float = 0.0,
         cf: float = 1.0,
     ) -> None:
-        super().__init__(U, boundary)
+        super().__init__(U, boundary, xi0, nu)
         pair = np.full(2, csw) if np.ndim(csw) == 0 else np.asarray(csw)
         if pair.shape != (2,):
             raise InputError("csw is one number or (spatial, temporal)")
-        xi0, nu = finite("xi0", xi0), finite("nu", nu)
-        if min(xi0, nu) <= 0:
-            raise InputError(f"xi0 and nu must be positive, not {xi0} and {nu}")
-        self.weights = (nu / xi0,) * 3 + (1.0,)
-        self.clover_coefficients = (finite("csw", pair[0]) / xi0, finite("csw", pair[1]))
+        self.clover_coefficients = (finite("csw", pair[0]) / float(xi0), finite("csw", pair[1]))
         self.mass, self.twisted_mass = bare_mass(kappa, mass), finite("twisted_mass", twisted_mass)
         self.cf = finite("cf", cf)
         if self.cf != 1 and not self.time_boundary.is_open:
@@ -108,19 +128,6 @@ class WilsonClover(Action):
     @property
     def diagonal(self) -> float:
         return self.mass + sum(self.weights)
-
-    def prepare_links(self, U: GaugeField, precision: Type, form: Form) -> HopLinks:
-        return hop_links(U, self.time_boundary, self.boundary, self.weights, precision, form)
-
-    def link_form(self, precision: Type, columns: int) -> Form:
-        form = fastest_form(self.lattice.device, precision, columns)
-        stay_special = set(self.weights) == {1} and set(self.boundary) <= {1, -1}
-        if form is Form.WHOLE or not stay_special or type(self).prepare_links is not WilsonClover.prepare_links:
-            return Form.WHOLE
-        return form if precision in self.derived(self.shared, WilsonClover._compressible) else Form.WHOLE
-
-    def _compressible(self) -> tuple[Type, ...]:
-        return compressible_precisions(self.U)
 
     @property
     def _has_blocks(self) -> bool:

@@ -5,11 +5,12 @@ as usual, and constant matrices are ordinary complex arrays. These functions wor
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from quarkstream.errors import KernelError
 from quarkstream.kernel.integers import Integer, choose
 from quarkstream.kernel.ir import BOOL, F16, F32, U32, Type
 from quarkstream.kernel.numbers import Complex, Real
@@ -100,6 +101,24 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 def index_below(value: Real, stop: int) -> Real:
     """`value` as an index, which the caller promises to be from 0 to `stop` - 1. Nothing checks that."""
     return Integer(value.to(U32), 0, stop - 1)
+
+
+def across(tensor: Any, size: int) -> np.ndarray:
+    """What each column of this one's group has computed at the site, along a new last axis.
+
+    A group is `size` adjacent columns. The values stay in the caches or in shared memory, so it costs no launch.
+    """
+
+    def member(part: Real, index: int) -> Real:
+        if size % 2 or part.graph.columns % size or not part.type.is_float:
+            raise KernelError(f"across needs real or complex values, and an even size that divides the columns: {size}")
+        if not part.node.by_column:
+            return part
+        return Real(part.graph, part.graph.node("across", part.type, (part.node,), (size, index)), part.sign)
+
+    entries = np.asarray(tensor, object)
+    members = [[_each_part(partial(member, index=index), entry) for index in range(size)] for entry in entries.flat]
+    return np.array(members, object).reshape(*entries.shape, size)
 
 
 def dagger(matrix: Any) -> Any:

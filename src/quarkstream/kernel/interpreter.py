@@ -67,6 +67,9 @@ def interpret(
                 data, address, valid = locate(node)
                 address, valid, value = np.broadcast_arrays(address, valid, values[node.args[2]])
                 data[address[valid]] = value[valid]
+            elif node.op == "across":
+                size, member = node.attr
+                values[node] = values[node.args[0]][:, np.arange(trace.columns) // size * size + member]
             elif node.op != "sum":
                 values[node] = evaluate(node, [values[arg] for arg in node.args])
         for node in trace.sums:

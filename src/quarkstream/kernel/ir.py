@@ -9,6 +9,7 @@ load                    site, column            (slot, component)
 store                   site, column, value     (slot, component)
 sum                     value                   (slot, component); summed over all sites
 fma                     a, b, c                 (sign of a*b, sign of c)
+across                  value                   (size, member); the value in that member of the column's group
 
 These take only their operands: add, sub, mul, div, mod, neg, and, or, xor, not, shl, shr, lt, le, eq, select, cast,
 bitcast and the FUNCTIONS.

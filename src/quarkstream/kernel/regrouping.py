@@ -15,7 +15,7 @@ def homes(nodes: Sequence[Node], leaves: Leaves) -> dict[Node, Displacement | No
     for node in nodes:
         if node.op == "neighbour":
             home[node] = node.attr if leaves(node.attr) else None
-        elif node.op in ("site", "number", "store", "sum"):
+        elif node.op in ("site", "number", "store", "sum", "across"):
             home[node] = None
         elif node.op == "load":
             home[node] = home.get(node.args[0])

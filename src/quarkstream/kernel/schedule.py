@@ -80,6 +80,7 @@ def _read_late(nodes: list[Node]) -> list[Node]:
     waiting: set[Node] = set()
     loads: dict[tuple[int, int], list[Node]] = {}
     ordered: list[Node] = []
+    shown = {node.args[0] for node in nodes if node.op == "across"}  # to other columns, all at one time
 
     def place(node: Node) -> None:
         waiting.discard(node)
@@ -92,7 +93,8 @@ def _read_late(nodes: list[Node]) -> list[Node]:
         if node.op == "load":
             loads.setdefault(node.attr, []).append(node)
     for node in nodes:
-        if node.op == "load" or (node.op == "cast" and node.args[0] in waiting):
+        is_read = node.op in ("load", "across") or (node.op == "cast" and node.args[0] in waiting)
+        if is_read and node not in shown:
             waiting.add(node)
             continue
         for load in loads.get(node.attr, ()) if node.op == "store" else ():

@@ -69,6 +69,11 @@ class Trace:
     def sums(self) -> list[Node]:
         return [node for node in self.nodes if node.op == "sum"]
 
+    @cached_property
+    def shown(self) -> list[Node]:
+        """The values that other columns read, in the order in which they first do."""
+        return list(dict.fromkeys(node.args[0] for node in self.nodes if node.op == "across"))
+
     def _accesses(self, op: str) -> dict[Access, list[Node]]:
         found = defaultdict(list)
         for node in self.nodes:

@@ -4,6 +4,7 @@ from quarkstream.dirac import laplacian_eigenpairs
 from quarkstream.measure.baryons import nucleon
 from quarkstream.measure.currents import conserved_current, three_point
 from quarkstream.measure.disconnected import quark_loops
+from quarkstream.measure.domain_wall import ward_identity
 from quarkstream.measure.gammas import gamma_matrix
 from quarkstream.measure.multiplets import DECUPLET, OCTET, baryon
 from quarkstream.measure.sequential import meson_sequential_source, nucleon_sequential_source
@@ -37,4 +38,5 @@ __all__ = [
     "slice_sums",
     "three_point",
     "wall_source",
+    "ward_identity",
 ]

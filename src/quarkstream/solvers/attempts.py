@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16, F32, F64, Type
 from quarkstream.solvers.krylov.arnoldi import arnoldi, gmres_residuals, gmres_roots
 from quarkstream.solvers.krylov.bicgstab import BiCGStab
 from quarkstream.solvers.krylov.cg import ConjugateGradient, NormalEquations
 from quarkstream.solvers.krylov.method import Method
 from quarkstream.solvers.krylov.polynomial import PolynomialInverse
+from quarkstream.solvers.krylov.squared import Chebyshev, PreconditionedNormalEquations
 from quarkstream.solvers.maps import LinearMap
 
 DEGREE = 16
@@ -65,6 +67,17 @@ def _with_polynomial(M: LinearMap, precision: Type) -> Attempt:
     return Attempt(f"BiCGStab with a {8 * precision.bytes}-bit polynomial", make, size)
 
 
+def _with_squared_polynomial(M: LinearMap) -> Attempt:
+    method, precision = PreconditionedNormalEquations, M.fastest
+
+    def make(columns: int) -> Method:
+        polynomial = M.remember("chebyshev", lambda: Chebyshev.fitted(M.normal.bind(precision, M.space.group)))
+        return method(M.bind(F32, columns), M.normal.bind(precision, columns), polynomial)
+
+    size = _bytes(M, method.vectors, F32) + _bytes(M, method.narrow_vectors, precision)
+    return Attempt(f"CG with a {8 * precision.bytes}-bit polynomial", make, size)
+
+
 def _plain(
     M: LinearMap, name: str, method: type[BiCGStab | ConjugateGradient | NormalEquations], kind: Type
 ) -> Attempt:
@@ -77,6 +90,10 @@ def _plain(
 
 def krylov_attempts(M: LinearMap, solver: str) -> list[Attempt]:
     cg = partial(_plain, M, "CG", ConjugateGradient if M.is_positive else NormalEquations)
+    if M.is_indefinite:
+        if solver == "bicgstab":
+            raise InputError("BiCGStab does not converge on this operator: choose the solver auto or cg")
+        return [_with_squared_polynomial(M), cg(F32), cg(F64)]
     if solver == "cg" or (M.is_positive and solver != "bicgstab"):
         return [cg(F32), cg(F64)]
     polynomials = [_with_polynomial(M, precision) for precision in ((F16, F32) if M.fastest is F16 else (F32,))]

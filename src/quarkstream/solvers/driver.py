@@ -52,7 +52,7 @@ def solve(
         left = source.columns - first
         # A width is kept until the method changes, as each has its own kernels and workspace.
         columns = min(columns, left) or batch_width(
-            lattice, min(left, batch or left), strategy.fixed_bytes(), strategy.column_bytes()
+            lattice, min(left, batch or left), strategy.fixed_bytes(), strategy.column_bytes(), A.space.group
         )
         make_system = partial(A.system, source, solution, first, columns)
         strategy.rehearse(make_system, columns)

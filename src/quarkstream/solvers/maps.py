@@ -32,6 +32,7 @@ class LinearMap(ABC):
     """A map of a space of fields onto itself. `linear_map` makes one from a function, and every `Action` is one."""
 
     is_positive = False  # whether it is Hermitian, with no negative eigenvalue
+    is_indefinite = False  # whether its spectrum surrounds zero, so that only the normal equations converge
 
     def __init__(self, lattice: Lattice, memo: Memo | None = None, role: tuple[Hashable, ...] = ()) -> None:
         """Maps that are made from each other share a `memo`, and tell their items apart by their `role`."""

@@ -32,8 +32,11 @@ def require_memory(lattice: Lattice, size: float, purpose: str) -> None:
         )
 
 
-def batch_width(lattice: Lattice, columns: int, fixed: float, per_column: float) -> int:
-    """The widest even batch that fits, evened out over the batches."""
+def batch_width(lattice: Lattice, columns: int, fixed: float, per_column: float, group: int = 1) -> int:
+    """The widest even batch that fits, evened out over the batches. It holds whole groups of columns."""
+    if group > 1:
+        vectors = min(columns, MOST_COLUMNS) // group
+        return group * batch_width(lattice, max(vectors, 1), fixed, group * per_column)
     require_memory(lattice, fixed + per_column, "solving for one column")
     fixed, per_column = max(lattice.ranks.gather((fixed, per_column)))
     free = _room_for(lattice, fixed + min(columns, MOST_COLUMNS) * per_column)

@@ -13,7 +13,7 @@ import numpy as np
 
 from quarkstream import progress
 from quarkstream.arguments import real_number, whole_number
-from quarkstream.devices import Kernel, Scalars
+from quarkstream.devices import Kernel
 from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.kernel.algebra import norm2
 from quarkstream.kernel.ir import F16, F32, F64, Type
@@ -123,7 +123,7 @@ class _Batch:
 
     def true_residual(self, index: int) -> _Open:
         exact, solution = self.A.bind(F64, self.width), batch_of(self.solutions[index], self.first, self.width)
-        residual, total = exact.vector(), Scalars(exact.device, self.width)
+        residual, total = exact.vector(), exact.scalars()
         exact.apply(solution, _residual, residual, self.source, solution, self.shifts[index], total)
         return _Open(index, residual, np.sqrt(total.get()))
 
@@ -211,7 +211,8 @@ def multishift_cg(
     least = count * source.columns * vector + A.pending_bytes() + per_column
     require_memory(A.lattice, least, f"CG with {count} shifts")
     solutions = [first_solution(space, source, norms, guess[index] if guess else None) for index in range(count)]
-    width = batch_width(A.lattice, min(source.columns, max(_MOST_SOLUTIONS // count, 1)), A.pending_bytes(), per_column)
+    most = min(source.columns, max(_MOST_SOLUTIONS // count, 1))
+    width = batch_width(A.lattice, most, A.pending_bytes(), per_column, space.group)
     for first in range(0, source.columns, width):
         columns = range(first, min(first + width, source.columns))
         batch = _Batch(A, source, solutions, shifts, columns)

@@ -80,7 +80,7 @@ class Operator(ABC):
 
     def scalars(self, element: Element = REAL) -> Scalars:
         """A coefficient or sum for each vector."""
-        return Scalars(self.device, self.columns, element)
+        return self.space.scalars(self.columns, element)
 
     @abstractmethod
     def apply(self, v: Any, finish: Finish, *arguments: Any) -> None:

@@ -21,23 +21,23 @@ def _weighted_norm2(x: Site, source: Any, factor: Any, mask: SliceWeights, total
     total.accumulate(norm2(source[x] * (factor * mask.at(x))))
 
 
-def _norms(source: Field, factor: float, mask: SliceWeights) -> np.ndarray:
-    total = Scalars(source.device, source.columns)
-    _weighted_norm2(source, factor, mask, total, precision=F64)
+def _norms(space: Space, source: Field, factor: float) -> np.ndarray:
+    total = space.scalars(source.columns)
+    _weighted_norm2(source, factor, space.mask, total, precision=F64)
     return np.sqrt(total.get())
 
 
 def source_norms(space: Space, source: Field) -> np.ndarray:
     """Of each column. Norms outside this range would overflow, or hide a residual, when they are squared."""
     space.check(source, "the source")
-    norms = source.norm2() ** 0.5
+    norms = space.grouped(source.norm2()) ** 0.5
     if not (norms < 1e100).all():
         raise InputError("the source is not finite, or its norm is above 1e100")
     if space.is_masked:
-        whole, norms = norms, _norms(source, 1.0, space.mask)
+        whole, norms = norms, _norms(space, source, 1.0)
         if (whole[norms == 0] > 0).any():
             raise InputError("the source lies on the first or last time slice of an open field, where quarks vanish")
-    if (tiny := norms < 1e-100).any() and _norms(source, 1e200, space.mask)[tiny].any():
+    if (tiny := norms < 1e-100).any() and _norms(space, source, 1e200)[tiny].any():
         raise InputError("a column of the source has a norm below 1e-100, but is not zero: rescale it")
     return norms
 
@@ -56,7 +56,7 @@ def first_solution(space: Space, source: SomeField, norms: np.ndarray, guess: Fi
     space.check(guess, "the guess")
     if guess.columns != source.columns:
         raise InputError(f"the guess has {guess.columns} columns, but the source has {source.columns}")
-    lengths = guess.norm2() ** 0.5
+    lengths = space.grouped(guess.norm2()) ** 0.5
     if not np.isfinite(lengths).all():
         raise InputError("the guess is not finite")
     useful = Scalars(source.device, source.columns).set(lengths < _WILD * norms)

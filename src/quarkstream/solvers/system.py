@@ -67,7 +67,7 @@ class System(ABC):
     def __init__(self, space: Space, source: Field, solution: Field, first: int, columns: int) -> None:
         self.space, self.lattice, self.device, self.columns = space, space.lattice, space.lattice.device, columns
         self.source, self.solution = Columns.of(source, first, columns), Columns.of(solution, first, columns)
-        self._total, self._factor = Scalars(self.device, columns), Scalars(self.device, columns)
+        self._total, self._factor = space.scalars(columns), Scalars(self.device, columns)
 
     @abstractmethod
     def launch_residual(self, rhs: Field, weights: ByTime, total: Scalars) -> None:
@@ -100,7 +100,7 @@ class System(ABC):
         totals = np.zeros((2, self.columns, lattice.dims[TIME]))
         local = self.device.to_host(norms.reshape(2, self.columns, times, -1).sum(-1))
         totals[..., lattice.origin[TIME] : lattice.origin[TIME] + times] = local
-        return np.sqrt(lattice.ranks.sum(totals)).swapaxes(1, 2)
+        return np.sqrt(self.space.grouped(lattice.ranks.sum(totals).swapaxes(0, 1))).transpose(1, 2, 0)
 
 
 def _weigh_residual(x: Site, product: Any, b: Any, mask: SliceWeights, rhs: Any, weights: ByTime, total: Any) -> None:

@@ -10,7 +10,7 @@ from quarkstream.devices.cpu.chunks import chunk_module
 from quarkstream.devices.cpu.interleaving import interleave
 from quarkstream.devices.cpu.memory import MemoryPrinter
 from quarkstream.devices.cpu.registers import Move, finish_early, fit_registers, rereadable, store_early
-from quarkstream.devices.cpu.stages import stages
+from quarkstream.devices.cpu.stages import rounds, stages
 from quarkstream.kernel.ir import F64, U32, Node
 from quarkstream.kernel.trace import Trace
 
@@ -49,18 +49,19 @@ def print_llvm(trace: Trace, width: int, registers: int, streamed: frozenset[int
 
 def _print_stages(kernel: _Kernel) -> None:
     builder, trace, width = kernel.builder, kernel.trace, kernel.width
-    parts = stages(trace, width) if kernel.registers <= 16 else [trace]  # more registers spill less, in shorter code
+    # More than 16 registers spill less, in shorter code.
+    parts = stages(trace, width) if kernel.registers <= 16 and not trace.shown else rounds(trace, width)
     if len(parts) == 1:
         _Printer(kernel, trace).loop("%start", "%stop")
         return
     passed = dict(list(enumerate(parts[0].storages))[len(trace.storages) :])
     vector_bytes = sum(storage.layout.tile_stride * storage.type.bytes for storage in passed.values())
-    batch = max(min(_BATCH, _BATCH_BYTES // max(vector_bytes, 1)), 1)
+    batch = 1 if trace.shown else max(min(_BATCH, _BATCH_BYTES // max(vector_bytes, 1)), 1)
     with builder.loop("%start", "%stop", batch * width) as start:
         stop = builder.least(builder.value(f"add i64 {start}, {batch * width}"), "%stop")
         for slot, storage in passed.items():  # only the batch's sites exist, on the stack
             space = builder.stack(SCALAR[storage.type], batch * storage.layout.tile_stride)
-            origin = builder.value(f"mul i64 {start}, {-storage.element.components}")
+            origin = builder.value(f"mul i64 {start}, {-storage.element.components * storage.columns}")
             builder.do(f"%array{slot} = getelementptr {SCALAR[storage.type]}, ptr {space}, i64 {origin}")
         for part in parts:
             _Printer(kernel, part).loop(start, stop)

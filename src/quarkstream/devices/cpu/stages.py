@@ -23,7 +23,7 @@ def _repeated(trace: Trace) -> set[Node]:
     """What each stage finds for itself."""
     loads, found = rereadable(trace), set[Node]()
     for node in trace.nodes:
-        if (node.op in _CHEAP or node in loads) and found.issuperset(node.args):
+        if node.op == "across" or ((node.op in _CHEAP or node in loads) and found.issuperset(node.args)):
             found.add(node)
     return found
 
@@ -51,19 +51,38 @@ def stages(trace: Trace, width: int) -> list[Trace]:
     if trace.columns > 1 or len(trace.nodes) - len(repeated) <= LONGEST:
         return [trace]
     nodes = [node for node in store_early(trace.nodes, partial(line_of, trace)) if node not in repeated]
-    parts, storages = _cut(nodes, -(-len(nodes) // STAGE_LENGTH)), list(trace.storages)
+    return _joined(trace, _cut(nodes, -(-len(nodes) // STAGE_LENGTH)), width)
+
+
+def rounds(trace: Trace, width: int) -> list[Trace]:
+    """The stages of a kernel whose columns read each other's values. All columns end one before any starts the next."""
+    if not trace.shown:
+        return [trace]
+    later = dict.fromkeys(trace.nodes, 0)  # how many rounds must follow a node's own
+    for node in reversed(trace.nodes):
+        for arg in node.args:
+            later[arg] = max(later[arg], later[node] + (node.op == "across"))
+    repeated = _repeated(trace).difference(trace.shown)
+    nodes = [node for node in trace.nodes if node not in repeated]
+    parts = [[node for node in nodes if later[node] == left] for left in range(max(later.values()), -1, -1)]
+    return _joined(trace, parts, width)
+
+
+def _joined(trace: Trace, parts: Sequence[Sequence[Node]], width: int) -> list[Trace]:
+    storages, columns = list(trace.storages), trace.columns
     places: dict[Node, tuple[int, int]] = {}
     for number, part in enumerate(parts):
-        needed = {arg for later in parts[number + 1 :] for node in later for arg in node.args}
+        needed = {arg for later in parts[number + 1 :] for node in later for arg in node.args}.union(trace.shown)
         for kind in Type:
             if values := [node for node in part if node in needed and _stored_type(node) is kind]:
                 places |= {node: (len(storages), component) for component, node in enumerate(values)}
-                layout = Layout(tuple(range(0, len(values) * width, width)), len(values) * width, 0, width, 1)
-                storages.append(Storage(Element((len(values),), False), kind, 1, layout, 16))
-    return [Trace(trace.name, _stage(part, places), tuple(storages), 1) for part in parts]
+                size = len(values) * width
+                layout = Layout(tuple(range(0, size, width)), size * columns, size * (columns > 1), width, 1)
+                storages.append(Storage(Element((len(values),), False), kind, columns, layout, 16))
+    return [Trace(trace.name, _stage(part, places, columns), tuple(storages), columns) for part in parts]
 
 
-def _stage(part: Sequence[Node], places: dict[Node, tuple[int, int]]) -> list[Node]:
+def _stage(part: Sequence[Node], places: dict[Node, tuple[int, int]], columns: int) -> list[Node]:
     """`part`, with all that it needs. `places` has the slot and component of each value that is passed on."""
     twins: dict[Node, Node] = {}
     made: dict[tuple[object, ...], Node] = {}
@@ -74,7 +93,18 @@ def _stage(part: Sequence[Node], places: dict[Node, tuple[int, int]]) -> list[No
     def cast(node: Node, kind: Type) -> Node:
         return node if node.type is kind else make("cast", kind, (node,))
 
+    def whole(number: int) -> Node:
+        return make("const", U32, (), number)
+
+    def member(size: int, index: int) -> Node:
+        if size == columns:
+            return whole(index)
+        first = make("sub", U32, (here[1], make("mod", U32, (here[1], whole(size)))))
+        return make("add", U32, (first, whole(index)))
+
     def copy(node: Node) -> Node:
+        if node.op == "across":
+            return make("load", node.type, (here[0], member(*node.attr)), places[node.args[0]])
         return make(node.op, node.type, tuple(map(twin, node.args)), node.attr)
 
     def twin(node: Node) -> Node:
@@ -82,7 +112,7 @@ def _stage(part: Sequence[Node], places: dict[Node, tuple[int, int]]) -> list[No
             twins[node] = cast(make("load", _stored_type(node), here, places[node]), node.type)
         return twins.get(node) or copy(node)
 
-    here = make("site", U32), make("const", U32, (), 0)
+    here = make("site", U32), make("column", U32) if columns > 1 else whole(0)
     for node in part:
         twins[node] = copy(node)
         if node in places:

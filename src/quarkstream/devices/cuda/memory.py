@@ -50,6 +50,7 @@ class MemoryPrinter:
         # A stencil marks what it touches only once, so that the caches keep the neighbours instead.
         self._reread = trace.written | {access.slot for access in trace.loads if access.site.op != "site"}
         self._streams = bool(trace.displacements)
+        self.if_live = "if (live) " if trace.shown else ""
         self._guards: dict[str, str] = {}
         self._loaded: dict[Window, str] = {}
         self._pending: dict[Window, dict[int, str]] = {}
@@ -79,7 +80,7 @@ class MemoryPrinter:
                     words = list(map(_join, words[::2], words[1::2]))
                 c_type = window.c_type(kind)
                 value = words[0] if len(words) == 1 else f"make_{c_type}({', '.join(words)})"
-                guard = f"if ({self._guards[window.base]}) " if window.base in self._guards else ""
+                guard = self.if_live + (f"if ({self._guards[window.base]}) " if window.base in self._guards else "")
                 self.lines.append(guard + self._write(f"({c_type}*)({window.base} + {window.start})", value, node))
 
     def _write(self, pointer: str, value: str, node: Node) -> str:

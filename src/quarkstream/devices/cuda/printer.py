@@ -8,6 +8,7 @@ import re
 
 import numpy as np
 
+from quarkstream.devices.cuda.across import AcrossPrinter
 from quarkstream.devices.cuda.memory import COMPUTED, STORED, MemoryPrinter
 from quarkstream.devices.cuda.prefetch import prefetches
 from quarkstream.devices.cuda.prelude import HALF, WARP_SUM
@@ -36,6 +37,7 @@ class _Printer:
         self.lines: list[str] = []
         self.names: dict[Node, list[str]] = {}  # one per column of the thread, or one for all
         self.memory = MemoryPrinter(self.lines, trace, shape.pair, self._scalar)
+        self.across = AcrossPrinter(self.lines, trace, shape, self.names)
 
     def module(self, numbers: int) -> str:
         trace, shape = self.trace, self.shape
@@ -47,14 +49,18 @@ class _Printer:
         parameters += [f"double number{index}" for index in range(numbers)]
         terms = [f"term{k}_{i}" for k in range(len(trace.sums)) for i in range(shape.pair)]
         summed = COMPUTED[widest([F32, *(node.type for node in trace.sums)])]
-        body = "\n".join(self.lines)
+        body, live = "\n".join(self.lines), f"offset < count && local < {shape.sites}"
+        site, opening = "start + offset", f"if ({live}) "
+        if trace.shown:  # spare threads meet the barriers too, on a site that exists, but keep nothing
+            site = "start + (offset < count ? offset : 0)"
+            opening = f"{self.across.declaration()}const bool live = {live};\n"
         return f"""{HALF}{WARP_SUM}
 extern "C" __global__ void __launch_bounds__({shape.threads}, {shape.resident})
 {entry_point(trace)}({", ".join(parameters)}) {{
 const unsigned local = threadIdx.x / {shape.groups}, group = threadIdx.x % {shape.groups};
-const unsigned offset = blockIdx.x * {shape.sites} + local, site = start + offset;
+const unsigned offset = blockIdx.x * {shape.sites} + local, site = {site};
 {" ".join(f"{summed} {term} = 0;" for term in terms)}
-if (offset < count && local < {shape.sites}) {{
+{opening}{{
 {prefetches(trace)}
 {body}
 }}
@@ -120,10 +126,12 @@ const unsigned column = blockIdx.x % {columns};
             return
         if node.op == "sum":
             k = self.trace.sums.index(node)
-            self.lines += [f"term{k}_{i} = {self._scalar(node.args[0], i)};" for i in columns]
+            self.lines += [f"{self.memory.if_live}term{k}_{i} = {self._scalar(node.args[0], i)};" for i in columns]
             return
         if node.op == "load":
             values = self.memory.load(node)
+        elif node.op == "across":
+            values = [self.across.value(node)]
         elif node.type is F16 and node.op in ("add", "sub", "mul", "neg", "fma"):
             args = [self.names[arg][0] for arg in node.args]
             values = [f"h{node.op}({', '.join(_signed(node, args, 'hneg'))})"]

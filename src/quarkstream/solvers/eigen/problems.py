@@ -22,6 +22,8 @@ def eigenpairs(A: LinearMap, count: int, tol: float = 1e-10, *, seed: int = 0) -
     require_type(A, LinearMap, "eigenpairs")
     if not A.is_positive:
         raise InputError(f"eigenpairs needs a positive map, which this {type(A).__name__} is not: take its .normal")
+    if A.space.group > 1:
+        raise InputError("eigenpairs does not take operators with a fifth dimension")
     A.update()
     operator = A.bind(F64, _COLUMNS)
 

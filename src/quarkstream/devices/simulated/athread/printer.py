@@ -42,6 +42,8 @@ class _Printer:
         self._splats: set[Node] = set()
         if any(node.type is F16 for node in self.trace.nodes):
             raise InputError(f"{self.trace.name} uses 16-bit fields, which are not exported")
+        if any(node.op == "across" for node in self.trace.nodes):
+            raise InputError(f"{self.trace.name} mixes its columns, which is not exported")
 
     def function(self) -> str:
         schedule, trace = self.schedule, self.trace
