@@ -167,6 +167,42 @@ def test_random_programs_get_the_verdict_of_brute_force(name):
     assert min(map(verdicts.count, (Race, Deadlock, UnwrittenRead, None))) > 10
 
 
+def random_messages(rng):
+    """Each "core" is a chip, with two semaphores. A write raises one of its own chip's and one of its target's."""
+    steps, counts = [], {}
+    for _ in range(rng.randint(2, 8)):
+        chip, kind = rng.randrange(3), rng.choice(["write", "vector"])
+        goal = (chip + rng.randint(1, 2)) % 3 if kind == "write" else chip
+        waits = [(s, counts.get(s, 0) + rng.choice([0] * 30 + [-1] * 6 + [1])) for s in ((chip, 0), (chip, 1))]
+        signals = [(chip, rng.randrange(2)), (goal, rng.randrange(2))]
+        for semaphore in signals:
+            counts[semaphore] = counts.get(semaphore, 0) + 1
+        steps.append(Step(chip, kind, (goal, rng.randrange(3), 1), (chip, rng.randrange(3), 1), waits, signals))
+    return steps
+
+
+def test_random_programs_over_chips_get_the_verdict_of_brute_force():
+    rng, verdicts = random.Random(3), []
+    for _ in range(400):
+        steps, program = random_messages(rng), Program(MACHINES["maia200"], chips=3)
+        arrays = [chip.cores[0].alloc(CELLS, "fp32").assume_written() for chip in program.chips]
+        semaphores = {(chip.id, number): chip.semaphore() for chip in program.chips for number in range(2)}
+        for step in steps:
+            core, signals = program.chips[step.core].cores[0], [semaphores[s] for s in step.signals]
+            target, source = (arrays[chip][first : first + 1] for chip, first, _ in (step.target, step.source))
+            wait = [semaphores[s] >= n for s, n in step.waits]
+            if step.kind == "write":
+                core.write(target, source, wait, *signals)
+            else:
+                core.vector(target, np.negative, source, wait=wait, signal=signals)
+        try:
+            verdicts.append(program.run() and None)
+        except (Deadlock, Race) as fault:
+            verdicts.append(type(fault))
+        assert verdicts[-1] == judge(steps, False, [0, 1, 2])
+    assert min(map(verdicts.count, (Race, Deadlock, None))) > 30
+
+
 def ring(rounds):
     """Each core passes a cell to the next, and all count their copies on one semaphore, which is their barrier."""
     return [

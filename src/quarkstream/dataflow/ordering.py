@@ -13,12 +13,17 @@ from quarkstream.dataflow.table import NONE, Columns
 _NEVER = 2**31 - 1
 
 
-def first_unordered(columns: Columns, pairs: np.ndarray) -> int | None:
-    """The first of the pairs of instructions (earlier, later) in which the later can start before the earlier ends."""
+def first_unordered(columns: Columns, pairs: np.ndarray, chips: np.ndarray) -> int | None:
+    """The first of the pairs of instructions (earlier, later) in which the later can start before the earlier ends.
+
+    `chips` says on which chip the two meet.
+    """
     if not len(pairs):
         return None
     ordering, suspects = _Ordering(columns), np.arange(len(pairs))
-    suspects = suspects[ordering.unproven(pairs)]
+    if columns.table.chips > 1:
+        suspects = suspects[ordering.unproven_on_their_chips(pairs, chips)]
+    suspects = suspects[ordering.unproven(pairs[suspects])]
     has_thresholds = False
     # What the passes could not prove is tried one by one, so that each report stands for a real execution.
     while len(suspects):
@@ -47,6 +52,12 @@ def _teams(columns: Columns) -> np.ndarray:
         team = team[team]
 
 
+def _alike(keys: np.ndarray) -> list[np.ndarray]:
+    """The places of each distinct key."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+
+
 class _Ordering:
     def __init__(self, columns: Columns) -> None:
         self.columns, self._signaller, self.team = columns, columns.signaller, _teams(columns)
@@ -55,20 +66,34 @@ class _Ordering:
         self._threshold = np.full(len(columns.signals), _NEVER, np.int32)  # a count that cannot be reached without it
         self._next_signal = np.empty(len(columns.signals), np.int32)
         self._semaphores = np.zeros((len(columns.table.semaphores), 5), np.int32)
+        self._totals = np.bincount(columns.signals, minlength=len(self._semaphores))
+        self._lengths = np.diff(columns.queue_start)
+        self._queues = np.zeros((3, len(self._lengths)), np.int64)
 
     def unproven(self, pairs: np.ndarray) -> np.ndarray:
         """Which pairs no queue puts in order."""
         is_open, teams = np.ones(len(pairs), bool), self.team[self.columns.queue[pairs]]
         team = np.where(teams[:, 0] == teams[:, 1], teams[:, 0], NONE)
-        by_team = np.argsort(team, kind="stable")
-        for among in np.split(by_team, np.flatnonzero(np.diff(team[by_team])) + 1) if len(pairs) else ():
-            queues = np.flatnonzero(self.team == team[among[0]])
-            for queue in queues.tolist():
-                if len(among):
-                    self.run(queues, held_queue=queue)
-                    is_open[among] = self.step[pairs[among, 1]] <= self.needed_from[pairs[among, 0]]
-                    among = among[is_open[among]]
+        for among in _alike(team):
+            self._prove(np.flatnonzero(self.team == team[among[0]]), pairs, among, is_open)
         return is_open
+
+    def unproven_on_their_chips(self, pairs: np.ndarray, chips: np.ndarray) -> np.ndarray:
+        """The same, with only the queues of one chip and of its pairs. Others' signals are there from the start, which
+        can only undo an order. This proves most pairs, in a time that does not grow with the other chips."""
+        columns, is_open = self.columns, np.ones(len(pairs), bool)
+        chip_of_queue = columns.node[columns.by_queue[columns.queue_start[:-1]]]
+        for among in _alike(chips):
+            own = np.flatnonzero(chip_of_queue == chips[among[0]])
+            self._prove(np.union1d(own, columns.queue[pairs[among]]), pairs, among, is_open)
+        return is_open
+
+    def _prove(self, queues: np.ndarray, pairs: np.ndarray, among: np.ndarray, is_open: np.ndarray) -> None:
+        for queue in queues.tolist():
+            if len(among):
+                self.run(queues, held_queue=queue)
+                is_open[among] = self.step[pairs[among, 1]] <= self.needed_from[pairs[among, 0]]
+                among = among[is_open[among]]
 
     def find_thresholds(self, instructions: np.ndarray) -> None:
         """Where several queues wait on one semaphore, as at a barrier, holding one of them does not show which
@@ -80,10 +105,11 @@ class _Ordering:
 
     def run(self, queues: np.ndarray, held_queue: int = NONE, held_semaphore: int = NONE, held: int = NONE) -> None:
         columns = self.columns
-        native(_run_ahead, int(np.diff(columns.queue_start)[queues].sum()))(
+        native(_run_ahead, int(self._lengths[queues].sum()))(
             queues, int(held_queue), int(held_semaphore), int(held), columns.by_queue, columns.queue_start,
             columns.waits, columns.detached, columns.signal_start, columns.signals, self._signaller,
-            self._threshold, self._next_signal, self._semaphores, self.step, self.needed_from,
+            self._threshold, self._next_signal, self._semaphores, self._totals, self._queues,
+            self.step, self.needed_from,
         )  # fmt: skip
 
 
@@ -102,22 +128,29 @@ def _run_ahead(
     threshold: np.ndarray,
     next_signal: np.ndarray,
     semaphores: np.ndarray,
+    totals: np.ndarray,
+    queue_states: np.ndarray,
     step: np.ndarray,
     needed_from: np.ndarray,
 ) -> None:
     """Run `queues` without time. `held_queue` and `held_semaphore` move only when nothing else can, and the
-    instruction `held` never ends."""
+    instruction `held` never ends. All other queues have given their signals."""
     count, first_sleeper, oldest, newest = semaphores[:, 0], semaphores[:, 1], semaphores[:, 2], semaphores[:, 3]
     least_wanted = semaphores[:, 4]  # no sleeper wants less, so a barrier's signals need not look at them all
     for queue in queues:
         for index in by_queue[queue_start[queue] : queue_start[queue + 1]]:
             step[index] = needed_from[index] = _NEVER
             for semaphore in signals[signal_start[index] : signal_start[index + 1]]:
-                count[semaphore], first_sleeper[semaphore], oldest[semaphore] = 0, NONE, NONE
+                count[semaphore], first_sleeper[semaphore], oldest[semaphore] = totals[semaphore], NONE, NONE
             for semaphore in waits[index, ::2]:
                 if semaphore != NONE:
-                    count[semaphore], first_sleeper[semaphore], oldest[semaphore] = 0, NONE, NONE
-    heads, next_sleeper, wanted = queue_start.copy(), queue_start.copy(), queue_start.copy()
+                    count[semaphore], first_sleeper[semaphore], oldest[semaphore] = totals[semaphore], NONE, NONE
+    heads, next_sleeper, wanted = queue_states[0], queue_states[1], queue_states[2]
+    for queue in queues:
+        heads[queue] = queue_start[queue]
+        for index in by_queue[queue_start[queue] : queue_start[queue + 1]]:
+            for semaphore in signals[signal_start[index] : signal_start[index + 1]]:
+                count[semaphore] -= 1
     ready, released, withheld = [queue for queue in queues if queue != held_queue], 0, 0
 
     def sleep(queue: int, semaphore: int) -> None:

@@ -1,8 +1,11 @@
 """Reports data races, and reads of memory that nothing wrote."""
 
+import numpy as np
+
 from quarkstream.dataflow.conflicts import find_conflicts
 from quarkstream.dataflow.events import Timeline
 from quarkstream.dataflow.faults import Race, UnwrittenRead
+from quarkstream.dataflow.memory import ADDRESS_BITS
 from quarkstream.dataflow.ordering import first_unordered
 from quarkstream.dataflow.table import NONE, Columns
 
@@ -21,7 +24,9 @@ def check_accesses(columns: Columns, timeline: Timeline) -> None:
         verb = "writes" if accesses.is_write[access] else "reads"
         return f"\n  {columns.describe(index)} {verb} {region}\n    at {columns.line(index)}"
 
-    racing = first_unordered(columns, accesses.instruction[pairs])
+    chip_of_memory = np.array([memory.node for memory in columns.table.memories], np.int32)
+    chips = chip_of_memory[columns.regions["address"][accesses.region[pairs[:, 0]]] >> ADDRESS_BITS]
+    racing = first_unordered(columns, accesses.instruction[pairs], chips)
     if racing is not None:
         earlier, later = accesses.instruction[pairs[racing]]
         gap = timeline.start[later] - timeline.finish[earlier]

@@ -15,11 +15,18 @@ _HOST_BYTES = 8192  # an MPE is done with so many before the CPEs have heard of 
 
 
 class _Buffer:
-    """Half of a core's scratchpad."""
+    """Half of a core's scratchpad. It is taken in steps that double, so that small work costs this computer little."""
 
-    def __init__(self, node: Node, core: Core, size: int) -> None:
-        self.core, self.region = core, core.alloc(size, name="buffer")
+    def __init__(self, node: Node, core: Core, most: int) -> None:
+        self.core, self._most, self._region = core, most, core.alloc(min(_LEAST_PIECE, most), name="buffer")
         self.filled, self.used, self.stored = (Tally(node.semaphore(name)) for name in ("filled", "used", "stored"))
+
+    def parts(self, count: int, like: Region) -> list[Region]:
+        pitch = _padded(like.nbytes)
+        if count * pitch > self._region.nbytes:
+            halvings = (self._most // (count * pitch)).bit_length() - 1
+            self._region = self.core.alloc(self._most >> halvings, name="buffer")
+        return [self._region.span(n * pitch, like.nbytes).view(like.shape, like.dtype) for n in range(count)]
 
 
 class Crew:
@@ -31,7 +38,7 @@ class Crew:
         group = self._cores.start // chip.group_size
         self.memory, self.host = node.memories[group], node.hosts[group % len(node.hosts)]
         self.messenger = self.host if chip.host.on_chip else node.cores[self._cores.start]
-        self._room = room_for_a_buffer(chip) // 128 * 128
+        self._room = max(256, room_for_a_buffer(chip) - _LEAST_PIECE) // 256 * 128
         self._buffers = cycle(self._new_buffers())
 
     def _new_buffers(self) -> Iterator[_Buffer]:
@@ -58,9 +65,7 @@ class Crew:
             return
         for part in self._pieces(target, len(sources) + 1, whole_rows):
             buffer, result = next(self._buffers), target[part]
-            core, size = buffer.core, result.nbytes
-            starts = range(0, (len(sources) + 1) * _padded(size), _padded(size))
-            out, *operands = (buffer.region.span(start, size).view(result.shape, result.dtype) for start in starts)
+            core, (out, *operands) = buffer.core, buffer.parts(len(sources) + 1, result)
             free: Any = [wait, buffer.stored.all_so_far()]
             for operand, source in zip(operands, sources):
                 core.get(operand, source[part], free, buffer.filled.signal())
@@ -82,7 +87,9 @@ class Crew:
         fitting = self._room // operands // 128 * 128
         least = length * width if whole_rows else 128
         if fitting < least:
-            raise InputError(f"half a scratchpad of this machine cannot hold {operands} pieces of {least:,} bytes")
+            raise InputError(
+                f"a quarter of a scratchpad of this machine cannot hold {operands} pieces of {least:,} bytes"
+            )
         wanted = max(target.nbytes // (self._cores.stop - self._cores.start), _LEAST_PIECE, least)
         most = min(fitting, _padded(wanted)) // width
         height, span = max(1, most // length), min(most, length)
