@@ -106,3 +106,12 @@ def test_bad_arrays_are_refused():
     }.items():
         with pytest.raises(InputError, match=text):
             mistake()
+
+
+@pytest.mark.parametrize("op", [*OPERATIONS, "dispatch"])
+def test_the_command_runs_a_program(cli, op, tmp_path):
+    options = "--chips", 6, "--bytes", 30000, "--loss", 0.05, "--program", "--trace", tmp_path / "t.json", "--json"
+    result = cli("simulate", "maia200", "collective", "--op", op, *options)
+    low, high = result["range"]["seconds"]
+    assert result["right_on_real_data"] and result["level"] == "program" and low <= result["seconds"] <= high
+    assert "core 0 of chip 5" in (tmp_path / "t.json").read_text()

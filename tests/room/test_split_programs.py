@@ -85,3 +85,16 @@ def test_chips_that_disagree_or_fail_end_the_run():
     with pytest.raises(ZeroDivisionError):
         run_split("maia200", 3, lambda _: qs.world().sum(1 / (qs.world().rank - 1)))
     assert run_split("sunway", 3, lambda _: qs.world().sum(qs.world().rank + 0.5j)).results == [3 + 1.5j] * 3
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--solver lu", "one of bicgstab"),
+        ("--chips 7", "cannot be split"),
+        ("--chips 0", "chips"),
+        ("--chips 999", "256"),
+    ],
+)
+def test_the_command_refuses_bad_options(cli, options, cause):
+    assert cause in cli("simulate", "sunway", "solve", *options.split(), fails=True)

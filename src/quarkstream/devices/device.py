@@ -129,6 +129,9 @@ class Device(ABC):
     def has_block_product(self) -> bool:
         return type(self).pack_blocks is not Device.pack_blocks
 
+    def dense_work(self, name: str, flops: float, size: float) -> None:  # noqa: B027
+        """Told of algebra that goes through `xp`, and of its bytes. A simulated device charges for it."""
+
     def describe(self) -> str:
         return self.name
 

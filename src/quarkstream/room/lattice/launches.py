@@ -23,7 +23,7 @@ from quarkstream.solvers.krylov.cg import NormalEquations
 from quarkstream.solvers.krylov.method import Method
 from quarkstream.solvers.krylov.polynomial import PolynomialInverse
 
-WORKS = ("hop", "bicgstab", "cg")
+WORKS = ("hop", "bicgstab", "cg", "multigrid")
 PRECISIONS = {"fp16": F16, "fp32": F32, "fp64": F64}
 MOST_COLUMNS = 1024
 
@@ -40,28 +40,52 @@ class Launch(NamedTuple):
     neighbours: int  # bytes, of those read, that are read at neighbours
     halo: int  # bytes that a site on a face needs from the neighbouring chip
     summed: int  # bytes that are added up over all chips, once
+    level: int = 0  # of multigrid, whose lattice `coverage` refers to
+
+
+class Blocks(NamedTuple):
+    """A block product of multigrid. It counts complex numbers, for one of the sites of its level that it covers."""
+
+    level: int
+    coverage: float
+    entries: int  # of the matrices
+    read: int  # of one column, as are the rest
+    written: int
+    dtype: str
+    columns: int
+    halo: int = 0  # that a site on a face needs from the neighbouring chip
+    gathered: int = 0  # from all chips together
+
+    @property
+    def flops(self) -> int:
+        return 8 * self.entries * self.columns
+
+    @property
+    def row_bytes(self) -> int:
+        return 2 * PRECISIONS[self.dtype].bytes * self.columns
 
 
 class Workload(NamedTuple):
     launches: tuple[Launch, ...]
     bytes_per_site: float  # of all its fields
+    products: tuple[tuple[Blocks, float], ...] = ()  # and how often each runs
+    boxes: tuple[tuple[int, ...], ...] = ()  # a chip's part of each coarse level
 
 
-class _Recorder(Device):
+class Recorder(Device):
     name = "recorder"
-    fastest = F16
     tile = 1
     blocking = ((2, 2, 2, 2),)
 
-    def __init__(self) -> None:
-        self.allocated = 0
-        self.ran: Counter[tuple[Trace, int]] = Counter()
+    def __init__(self, fastest: Type = F16) -> None:
+        self.fastest, self.allocated = fastest, 0
+        self.ran: Counter[tuple[Trace, Sites]] = Counter()
 
     def layout(self, element: Element, kind: Type, columns: int, tile: int) -> tuple[Layout, int]:
         return Layout.dense(element, columns), columns * element.components
 
     def bind(self, trace: Trace, sites: Sites, buffers: Sequence[Buffer], numbers: Sequence[float]) -> Step:
-        return lambda: self.ran.update([(trace, sites.count)])
+        return lambda: self.ran.update([(trace, sites)])
 
     def free_bytes(self) -> int:
         return 2**40
@@ -90,7 +114,19 @@ def _method(work: str, D: WilsonClover, precision: Type, columns: int) -> Method
     return BiCGStab(M, PolynomialInverse(D.even_odd.bind(precision, columns), roots), DEGREE)
 
 
-def _launch(trace: Trace, times: float, coverage: float) -> Launch:
+def unfilled_operator(device: Recorder, columns: int, solves: bool = True) -> WilsonClover:
+    """A solve also keeps its source, its solution and the operator in double precision."""
+    whole_number("the number of columns", columns, 1, MOST_COLUMNS)
+    D = _Unfilled(GaugeField.empty(Lattice((2, 2, 2, 2), device)), kappa=0.125, csw=1)
+    D.update()
+    if solves:
+        Field.empty(D.lattice, SPINOR, F64, 2 * columns), D.links(F64, columns), D.site_inverse(F64)
+    device.ran.clear()
+    return D
+
+
+def describe_launch(trace: Trace, times: float, sites: Sites, volume: int) -> Launch:
+    coverage = sites.count / volume if sites.count > 1 else 0
     slots: Counter[Type] = Counter()
     for node in trace.nodes:
         slots[node.type] += 2 * bool(node.flops) * trace.times(node)
@@ -116,27 +152,17 @@ def _launch(trace: Trace, times: float, coverage: float) -> Launch:
 
 @cache
 def record(work: str, precision: str = "fp32", columns: int = 12) -> Workload:
-    """One hop on one parity, or one iteration of a solver with the clover term."""
-    if work not in WORKS:
-        raise InputError(f"the work must be one of {', '.join(WORKS)}, not {work!r}")
+    """One hop on one parity, or one iteration of a Krylov solver with the clover term."""
     if precision not in PRECISIONS or (work, precision) == ("cg", "fp16"):
         raise InputError(f"the precision must be fp32, fp64 or, except for cg, fp16, not {precision!r}")
-    whole_number("the number of columns", columns, 1, MOST_COLUMNS)
-    device, kind, repeats = _Recorder(), PRECISIONS[precision], 1
-    lattice = Lattice((2, 2, 2, 2), device)
-    D = _Unfilled(GaugeField.empty(lattice), kappa=0.125, csw=1)
-    D.update()
-    device.ran.clear()
+    device, kind, repeats = Recorder(), PRECISIONS[precision], 1
+    D = unfilled_operator(device, columns, solves=work != "hop")
     if work == "hop":
-        D.hop(Field.empty(lattice.parity[ODD], SPINOR, kind, columns))
+        D.hop(Field.empty(D.lattice.parity[ODD], SPINOR, kind, columns))
     else:
-        # A solve also keeps its source, its solution and the operator in double precision.
-        Field.empty(lattice, SPINOR, F64, 2 * columns), D.links(F64, columns), D.site_inverse(F64)
         method = _method(work, D, kind, columns)
         device.ran.clear()
         repeats = method.advance()
-    launches = (
-        _launch(trace, count / repeats, sites / lattice.volume if sites > 1 else 0)
-        for (trace, sites), count in device.ran.items()
-    )
-    return Workload(tuple(launches), device.allocated / lattice.volume)
+    volume = D.lattice.volume
+    launches = (describe_launch(trace, count / repeats, sites, volume) for (trace, sites), count in device.ran.items())
+    return Workload(tuple(launches), device.allocated / volume)

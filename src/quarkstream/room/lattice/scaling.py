@@ -1,8 +1,10 @@
-"""Strong and weak scaling of the hop and the Krylov solvers."""
+"""Strong and weak scaling of the hop, the Krylov solvers and multigrid."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 from math import prod
 
 from quarkstream.arguments import show_dims
@@ -12,8 +14,9 @@ from quarkstream.dataflow.network.section import network_of
 from quarkstream.dataflow.plots import plot_curves
 from quarkstream.errors import InputError, OutOfMemoryError
 from quarkstream.room.cost import costs_of
-from quarkstream.room.lattice.launches import Workload, record
-from quarkstream.room.lattice.placement import cuts, grown
+from quarkstream.room.lattice.launches import WORKS, Workload, record
+from quarkstream.room.lattice.multigrid import record_multigrid
+from quarkstream.room.lattice.placement import Cut, cuts, grown
 from quarkstream.room.lattice.point import Point, time_point
 
 FINALISTS = 3  # cuts that are routed over the network, of those with the least surface
@@ -38,24 +41,23 @@ class Scaling:
 
 
 def _best_point(
-    machine: Machine, network: Network, workload: Workload, dims: Sequence[int], chips: int, weak: bool
+    machine: Machine, network: Network, workload: Callable[[Cut], Workload], dims: Sequence[int], chips: int, weak: bool
 ) -> Point:
     options = [grown(dims, chips)] if weak else cuts(dims, chips)
     if not options:
         raise InputError(
             f"{show_dims(dims)} cannot be cut over {chips:,} chips, each with two slices in every direction"
         )
-    fitting = [cut for cut in options if cut.volume * workload.bytes_per_site <= machine.memory_bytes]
+    fits = (cut for cut in options if cut.volume * workload(cut).bytes_per_site <= machine.memory_bytes)
+    fitting = list(islice(fits, FINALISTS))
     if not fitting:
         raise OutOfMemoryError(
             f"a box of {show_dims(options[0].box)} on {chips:,} x {machine.name} needs "
-            f"{options[0].volume * workload.bytes_per_site / 1e9:.4g} GB a chip, and there are "
+            f"{options[0].volume * workload(options[0]).bytes_per_site / 1e9:.4g} GB a chip, and there are "
             f"{machine.memory_bytes / 1e9:.4g} GB"
         )
     whole = tuple(extent * (parts if weak else 1) for extent, parts in zip(dims, fitting[0].grid))
-    return min(
-        (time_point(machine, network, workload, cut, whole) for cut in fitting[:FINALISTS]), key=lambda p: p.seconds
-    )
+    return min((time_point(machine, network, workload(cut), cut, whole) for cut in fitting), key=lambda p: p.seconds)
 
 
 def scaling(
@@ -78,8 +80,17 @@ def scaling(
         chips = [2**power for power in range(max(1, most.bit_length()))] + [most] * (most == network.max_chips)
     for count in chips:
         network.require(count)
-    workload = record(work, precision, columns)
-    for dtype in {launch.dtype for launch in workload.launches if launch.coverage}:
+    if work not in WORKS:
+        raise InputError(f"the work must be one of {', '.join(WORKS)}, not {work!r}")
+
+    @cache
+    def workload(cut: Cut) -> Workload:
+        """Multigrid's levels depend on the cut."""
+        if work == "multigrid":
+            return record_multigrid(cut, precision, columns, is_card=not machine.parts)
+        return record(work, precision, columns)
+
+    for dtype in {launch.dtype for launch in workload(Cut((1,) * 4, (8,) * 4)).launches if launch.coverage}:
         if dtype not in costs_of(machine).vector_flops:
             raise InputError(f"{work} in {precision} needs {dtype} arithmetic, which {machine.name} lacks")
     points, refusals = [], {}

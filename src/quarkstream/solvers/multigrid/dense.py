@@ -24,6 +24,7 @@ def gathered(values: Any, index: Any) -> Any:
 def product(device: Device, left: Any, right: Any) -> Any:
     """left @ right, in memory that the device has spare. A CPU would otherwise have to clear new pages."""
     shape = (*right.shape[:-2], left.shape[-2], right.shape[-1])
+    device.dense_work("matmul", 8 * prod(shape) * left.shape[-1], left.nbytes + right.nbytes + 8 * prod(shape))
     return device.xp.matmul(left, right, out=device.empty(prod(shape), np.complex64).reshape(shape))
 
 

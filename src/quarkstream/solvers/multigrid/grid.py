@@ -12,7 +12,7 @@ from quarkstream.devices.blocks import ROWS_PER_SITE, BlockMatrices, Rows
 from quarkstream.kernel.ir import F32, Type
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.halo import SharedSites
-from quarkstream.solvers.multigrid.dense import gathered
+from quarkstream.solvers.multigrid.dense import gathered, product
 from quarkstream.solvers.multigrid.ghosts import Ghosts, SplitProduct
 
 DIRECTIONS = [(mu, sign) for sign in (1, -1) for mu in range(4)]
@@ -127,14 +127,15 @@ class Grid:
             matrices = device.asarray(self._on_all_ranks(device.to_host(matrices)))
         dense = self.derived("incidence", self._incidence) @ matrices.reshape(self.volume, len(DIRECTIONS), -1)
         to_even, to_odd = dense.reshape(self.volume, -1, self.rows, self.rows).swapaxes(1, 2).reshape(2, size, size)
-        inverse = factorisations.inverse(device, device.xp.eye(size, dtype="complex64") - to_odd @ to_even)
+        twice = product(device, to_odd, to_even)
+        inverse = factorisations.inverse(device, device.xp.eye(size, dtype="complex64") - twice)
         strips = inverse[: self.half * self.rows].reshape(-1, 1, 16, size)
-        product = BlockMatrices(device, strips, device.xp.zeros(len(strips), "uint32"))
+        rows = BlockMatrices(device, strips, device.xp.zeros(len(strips), "uint32"))
         if ranks.size == 1:
-            return product
+            return rows
         others = {peer: count for peer, count in enumerate(ranks.gather(self.half)) if peer != ranks.rank}
         ghosts = Ghosts(self.lattice, self.half, dict.fromkeys(others, np.arange(self.half)), others)
-        return SplitProduct(ghosts, self.rows, None, product)
+        return SplitProduct(ghosts, self.rows, None, rows)
 
     def _on_all_ranks(self, own: np.ndarray) -> np.ndarray:
         """An array [site, ...] over the whole level. Within each parity this rank's sites come first."""

@@ -76,15 +76,17 @@ class CoarseTransfer:
     def restrictor(self, finer: CoarseOperator) -> BlockMatrices:
         """P† A on odd sites: the Schur operator was divided by A."""
         odd = self._blocks.odd
-        matrices = odd.sorted(daggered(self._matrices()[self.finer.half :]) @ finer.odd_site_term)
+        matrices = odd.sorted(product(self.device, daggered(self._matrices()[self.finer.half :]), finer.odd_site_term))
         return BlockMatrices(self.device, matrices.reshape(self.grid.count, -1, *matrices.shape[1:]), odd.index)
 
     def galerkin(self, finer: CoarseMatrices) -> CoarseMatrices:
         grid, blocks, right = self.grid, self._blocks, self._matrices()
         left = daggered(blocks.all.sorted(right).reshape(grid.count, -1, grid.rows))
-        site = left @ blocks.all.sorted(finer.site @ right).reshape(grid.count, -1, grid.rows)
+        site = blocks.all.sorted(product(self.device, finer.site, right)).reshape(grid.count, -1, grid.rows)
+        site = product(self.device, left, site)
         hops = product(self.device, finer.forward, self.finer.ahead(right)).reshape(self.finer.count, 4, -1)
         hops = product(self.device, blocks.routes, hops).reshape(-1, self.finer.rows, grid.rows)
-        hops = left[:, None] @ blocks.by_route.sorted(hops).reshape(grid.count, _ROUTES, -1, grid.rows)
+        hops = blocks.by_route.sorted(hops).reshape(grid.count, _ROUTES, -1, grid.rows)
+        hops = product(self.device, left[:, None], hops)
         within = hops[:, -1].copy()
         return CoarseMatrices(grid, site - within - grid.flip(daggered(within)), hops[:, :-1].copy())

@@ -20,6 +20,7 @@ def command(
     token_bytes: Annotated[int, typer.Option(min=1, help="In a dispatch, what goes to one expert.")] = 7168,
     variant: Variant = None,
     packets: Annotated[bool, typer.Option("--packets", help="Simulate each packet; the next four imply it.")] = False,
+    program: Annotated[bool, typer.Option("--program", help="Run it as a program on the chips, too.")] = False,
     loss: Annotated[float, typer.Option(help="The chance that a packet is lost.")] = 0,
     reuse_paths: Annotated[bool, typer.Option(help="Send again on paths that proved good.")] = True,
     encryption: Annotated[bool, typer.Option(help="Add a nonce and a tag to each packet.")] = True,
@@ -39,8 +40,8 @@ def command(
     name = op.lower().replace("-", "").replace("_", "")
     name, item = ("alltoall", min(token_bytes, size)) if name == "dispatch" else (name, 0)
     packets = packets or conditions != Conditions(seed=seed)
-    if packets and item:
-        raise InputError("a dispatch has only the flow level: use --op alltoall for packets")
+    if packets and item and not program:
+        raise InputError("a dispatch has no packet level by itself: add --program, or use --op alltoall")
     plan = collectives.collective(network, name, chips, size, algorithm, item)
     if (needed := size * (1 + (name == "alltoall"))) > machine.memory_bytes:
         raise OutOfMemoryError(
@@ -48,7 +49,18 @@ def command(
             f"{machine.memory_bytes / 1e9:.4g} GB"
         )
     seconds, parts, details = plan.seconds, plan.parts, dict[str, Any]()
-    if packets:
+    bound, whole = plan.bound, None
+    if program:
+        from quarkstream.room.programs.samples import sample_collective, sample_dispatch
+
+        seconds, whole, figures = (
+            sample_dispatch(machine, chips, size, item, variant, conditions)
+            if item
+            else sample_collective(machine, name, chips, size, algorithm, variant, conditions)
+        )
+        traffic, bound = whole.network and whole.network._asdict(), whole.bound
+        details = {"flow_level_seconds": plan.seconds, "use": whole.use, "network": traffic} | figures
+    elif packets:
         run = execution.run_packets(network, name, plan, chips, size, conditions)
         seconds, parts = run.seconds, {op: run.seconds}
         details = {"flow_level_seconds": plan.seconds, "packets": run.packets, "right_on_real_data": run.right}
@@ -56,9 +68,9 @@ def command(
         right = execution.verify(name, plan.schedule, chips) if chips <= _CHECKED_CHIPS else None
         details = {"seconds_in": parts, "right_on_real_data": right}
     light = collectives.speed_of_light(network, name, chips, size)
-    result = headline(machine, op, chips, seconds, plan.bound) | {
+    result = headline(machine, op, chips, seconds, bound) | {
         "bytes": size,
-        "level": "packet" if packets else "flow",
+        "level": "program" if program else "packet" if packets else "flow",
         "algorithm": plan.schedule.algorithm,
         "plan": str(plan),
         "speed_of_light_seconds": light,
@@ -70,6 +82,8 @@ def command(
     }
     if plot:
         collectives.plot_sizes(plot, f"{op} on {chips:,} x {machine.name}", network, name, chips, size, item)
-    if trace:
+    if trace and whole:
+        whole.write_trace(trace)
+    elif trace:
         write_parts(trace, parts)
     return result | details

@@ -19,7 +19,7 @@ def command(
     context: typer.Context,
     dims: Annotated[str, typer.Option(help="X,Y,Z,T of the lattice, or with --weak of each chip's.")] = "64,64,64,128",
     chips: Annotated[str, typer.Option(help="Numbers of chips, as 8,64,512. [default: powers of two]")] = "",
-    work: Annotated[str, typer.Option(help="hop, or an iteration of bicgstab or cg.")] = "bicgstab",
+    work: Annotated[str, typer.Option(help="hop, or an iteration of bicgstab, cg or multigrid.")] = "bicgstab",
     weak: Annotated[bool, typer.Option("--weak", help="Let the lattice grow with the chips.")] = False,
     precision: Annotated[str, typer.Option(help="fp16, fp32 or fp64.")] = "fp32",
     columns: Annotated[int, typer.Option(help="Right-hand sides solved together.")] = 12,
@@ -27,7 +27,7 @@ def command(
     trace: Trace = None,
     plot: Plot = None,
 ) -> Figures:
-    """Strong or weak scaling of the hop or a Krylov solver. Each number of chips gets its best split."""
+    """Strong or weak scaling of the hop or a solver. Each number of chips gets its best split."""
     from quarkstream.dataflow.perfetto import write_parts
     from quarkstream.room.cost.money import running_cost
     from quarkstream.room.lattice.scaling import scaling
@@ -39,6 +39,7 @@ def command(
         {"chips": p.chips, "dims": p.dims, "split": p.cut.grid, "box": p.cut.box, "seconds": p.seconds}
         | {"teraflops": p.flops / p.seconds / 1e12, "efficiency": found.efficiency(p), "bound": p.bound}
         | {"seconds_in": p.parts, "halo_bytes": p.halo_bytes, "memory_bytes": p.memory_bytes}
+        | {"levels": [{"box": box, "seconds": seconds} for box, seconds in p.levels]}
         | {"cost": running_cost(machine, p.chips, p.seconds)}
         for p in found.points
     ]
