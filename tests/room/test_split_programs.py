@@ -75,7 +75,7 @@ def test_a_kernel_that_does_not_wait_for_its_halo_races():
         qs.lattice.blas.clear(incoming)
         wait()
 
-    with pytest.raises(Race, match="launch on core 0 of chip"):
+    with pytest.raises(Race, match="launch of clear on core 0 of chip"):
         run_split(small("maia200"), 2, work)
 
 
@@ -93,6 +93,7 @@ def test_chips_that_disagree_or_fail_end_the_run():
         ("--solver lu", "one of bicgstab"),
         ("--chips 7", "cannot be split"),
         ("--chips 0", "chips"),
+        ("--dims 64,64,64,64", "scaling"),
         ("--chips 999", "256"),
     ],
 )

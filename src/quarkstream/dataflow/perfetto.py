@@ -65,4 +65,4 @@ def _events(columns: Columns, timeline: Timeline) -> Iterator[dict[str, Any]]:
             source, target = table.regions[row["source"]], table.regions[row["target"]]
             details |= {"bytes": source.nbytes, "from": repr(source), "to": repr(target)}
         times = {"ts": start / 1e3, "dur": (finish - start) / 1e3}
-        yield {"ph": "X", "name": table.names.get(index, name), "pid": process, "tid": track, **times, "args": details}
+        yield {"ph": "X", "name": table.name(index, kind), "pid": process, "tid": track, **times, "args": details}

@@ -96,9 +96,16 @@ class Table(AddressSpace):
     def line(self, instruction: int) -> SourceLine:
         return SourceLine.at(self.codes[instruction], int(self.row(instruction)["offset"]))
 
+    def name(self, instruction: int, kind: Kind) -> str:
+        """That of the method that queued it."""
+        message = self.messages.get(instruction)
+        if message and (message.channel != NONE or not message.size):
+            return "send" if message.size else "increment"
+        return f"launch of {self.names[instruction]}" if kind == Kind.LAUNCH else kind.name.lower()
+
     def describe(self, instruction: int) -> str:
         row = self.row(instruction)
-        return f"{Kind(row['kind']).name.lower()} on {self.processor(row['node'], row['core'])}"
+        return f"{self.name(instruction, Kind(row['kind']))} on {self.processor(row['node'], row['core'])}"
 
 
 class Columns:

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from math import gcd
-from typing import Any, NamedTuple
+from math import gcd, prod
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from quarkstream.room.programs.experts import require_routed, run_experts
 from quarkstream.room.programs.split import run_split
 
 SOLVERS = ("bicgstab", "cg", "multigrid")
+MOST_SPINORS = 2**18
 _COPIES = 8  # of the buffers, that a run and its check hold on this computer
 _CHOSEN = 8  # experts for each token, at most, and on each chip
 _ROUGHNESS = 0.3
@@ -75,15 +76,21 @@ def sample_solve(
     columns: int,
     tolerance: float,
     network: str | None,
-    **quark: float,
+    **quark: Any,
 ) -> Sample:
     """Two solves of noise, on a gauge file or a random field of these extents. The first also does the set-up."""
     if solver not in SOLVERS:
         raise InputError(f"the solver must be one of {', '.join(SOLVERS)}, not {solver!r}")
     whole_number("the number of columns", columns, 1, 12)
     with alone():
-        is_file = isinstance(gauge, os.PathLike)
-        U = load_gauge(gauge, "cpu") if is_file else random_gauge(Lattice(gauge, "cpu"), _ROUGHNESS, seed=1)
+        U = load_gauge(gauge, "cpu") if isinstance(gauge, os.PathLike) else None
+        dims = U.lattice.dims if U else cast(Sequence[int], gauge)
+        if prod(dims) * columns > MOST_SPINORS:
+            raise InputError(
+                f"a solve with real values takes up to {MOST_SPINORS:,} sites times columns, not "
+                f"{prod(dims) * columns:,}: `scaling` predicts larger ones"
+            )
+        U = U or random_gauge(Lattice(dims, "cpu"), _ROUGHNESS, seed=1)
         D, source = WilsonClover(U, **quark), Spinor.empty(U.lattice, columns=columns)
         fill_with_signs(source, seed=2)
     links, noise = U.to_numpy(), source.to_numpy()
@@ -95,7 +102,7 @@ def sample_solve(
         for solve in ("first", "next"):
             solution = D.solve(source, tolerance, solver=solver)
             ranks.mark(solve)
-        return solution.to_numpy(whole=True), D.last_solve.iterations, D.lattice.split.grid
+        return solution.to_numpy(whole=True), D.last_solve and D.last_solve.iterations, D.lattice.split.grid
 
     split = run_split(machine, chips, work, network)
     (solution, iterations, grid), marks = split.results[0], split.marks
