@@ -1,12 +1,19 @@
 """`scaling --work multigrid`, against real cycles."""
 
+import numpy as np
 import pytest
 
 import quarkstream as qs
+from quarkstream.dataflow import load_machine
 from quarkstream.devices.cpu.device import CpuDevice
+from quarkstream.devices.simulated.products import BlockProduct, ProductShape
 from quarkstream.devices.work import counting
+from quarkstream.room.lattice import point as pricing
+from quarkstream.room.lattice.multigrid import record_multigrid
+from quarkstream.room.lattice.placement import Cut
 from quarkstream.room.lattice.scaling import scaling
 from quarkstream.room.programs import run_split
+from quarkstream.solvers.krylov import arnoldi
 from quarkstream.solvers.multigrid.plan import restart_length
 
 
@@ -27,7 +34,8 @@ def prepared_run(device, dims, columns):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("dims", "levels"), [((8, 8, 8, 8), 2), ((8, 8, 16, 16), 3)])
-def test_the_flops_are_those_of_a_real_cycle(dims, levels):
+def test_the_flops_are_those_of_a_real_cycle(dims, levels, monkeypatch):
+    monkeypatch.setattr(arnoldi, "_ENOUGH", 0)  # smoothers keep their full degree, as for a light quark
     device = CpuDevice()
     device.registers, device.fastest = qs.Device.registers, qs.F32
     device.compresses = lambda precision, columns: False
@@ -53,7 +61,22 @@ def test_an_iteration_agrees_with_the_simulated_chips(name, chips):
     split, (point,) = run_split(name, chips, work), scaling(name, dims, [chips], "multigrid", columns=4).points
     simulated = (split.marks["end"] - split.marks["start"]) / split.results[0]
     print(f"{chips} x {name}: {point.seconds:.3g} s estimated, {simulated:.3g} s simulated")
-    assert point.seconds == pytest.approx(simulated, rel=0.25)
+    assert 0.65 < point.seconds / simulated < 1.1  # the known error on such small boxes, which the docs give
+
+
+@pytest.mark.parametrize("name", ["sunway", "maia200"])
+def test_large_block_products_agree_with_their_programs(name):
+    """The restrictor and the prolongator of 16^4 sites, and a hop on 1,024 coarse ones."""
+    machine, fine, coarse = load_machine(name), Cut((1,) * 4, (16,) * 4), Cut((1,) * 4, (4, 4, 8, 8))
+    products = [blocks for blocks, _ in record_multigrid(fine, "fp32", 12, False).products]
+    down, up = (next(b for b in products if b.level == 0 and bool(b.read) == reads) for reads in (True, False))
+    hop = next(blocks for blocks in products if blocks.halo)
+    for blocks, cut, sizes in ((down, fine, (1, 24, 768)), (up, fine, (1, 768, 24)), (hop, coarse, (8, 48, 48))):
+        index = (np.arange(512)[:, None] + [0, 1, -1, 4, -4, 16, -16, 64][: sizes[0]]) % 512
+        simulated = BlockProduct(machine, ProductShape(512, *sizes, 12, 512), index).seconds
+        assert sum(pricing._blocks_parts(machine, None, blocks, cut, None).values()) == pytest.approx(
+            simulated, rel=0.15
+        )
 
 
 def test_coarse_levels_take_over_as_the_boxes_shrink():

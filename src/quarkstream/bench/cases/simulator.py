@@ -10,6 +10,7 @@ import numpy as np
 from quarkstream.bench.case import Bench, case
 from quarkstream.bench.result import Result
 from quarkstream.dataflow import Core, Program, Region
+from quarkstream.room.programs import run_collective
 
 _TILE = (8, 128)  # of FP32 numbers
 
@@ -105,3 +106,8 @@ def simulator(bench: Bench) -> Iterator[Result]:
         pallas, copied = _cpu_seconds(_pallas_copy(values), 2)
         details |= {"pallas_is_right": np.array_equal(copied, values), "times_as_fast_as_pallas": pallas / seconds}
     yield Result(f"checked copy of {len(values)} tiles, queued and run", seconds, details=details)
+
+    buffers = np.ones((64, 2**14), np.float32)
+    seconds, found = _cpu_seconds(lambda: run_collective("maia200", "allreduce", buffers), 2)
+    details = {"is_right": bool((found.result == len(buffers)).all()), "instructions": found.run.instructions}
+    yield Result(f"checked allreduce of 64 KiB on {len(buffers)} chips, queued and run", seconds, details=details)

@@ -49,30 +49,32 @@ def _slots(chip: Chip, rows: int, width: int, columns: int) -> float:
     return 8 * -(-rows * columns // lanes) * lanes * width / chip.vector.matmul_efficiency
 
 
+def _estimate(chip: Chip, shape: ProductShape, tile: ProductTile) -> float:
+    """Cycles. Fewer rows keep more cores busy, but each of those reads the same x."""
+    line, groups = chip.memory.line_bytes, chip.cores.groups
+    jobs, steps = shape.blocks * -(-shape.rows // tile.rows), shape.terms * -(-shape.width // tile.width)
+    row = _COMPLEX * tile.width + (line if tile.width < shape.width else 0)  # part of a row starts inside a line
+    matrices, x = steps * tile.rows * row, _COMPLEX * shape.terms * shape.width * shape.columns
+    slots = shape.terms * _slots(chip, tile.rows, shape.width, shape.columns)
+    fetching = (matrices + x) / line * chip.dma.line_cycles * chip.cores.router_side**2
+    alone = max(slots / chip.vector.flops_per_cycle["fp32"], fetching, steps * chip.dma.get_latency / tile.buffers)
+    streams = (matrices, shape.blocks), (x, shape.x_blocks)
+    streaming = sum(chip.streaming_cycles(jobs * size, 0, min(groups, blocks)) for size, blocks in streams)
+    return max(-(-jobs // chip.core_count) * alone, streaming) + alone / steps
+
+
 def choose_tile(chip: Chip, shape: ProductShape) -> ProductTile:
-    """Fewer rows keep more cores busy, but each of those reads the same x."""
     if "fp32" not in chip.vector.flops_per_cycle:
         raise InputError("a block product needs fp32 arithmetic, which this machine's cores lack")
-    room, estimates = room_for_a_buffer(chip) // _COMPLEX - _PADDING, {}
-    for rows in {-(-shape.rows // 2**halvings) for halvings in range(shape.rows.bit_length() + 1)}:
-        fitting = (room - rows * shape.columns) // (rows + shape.columns) // WIDTH_MULTIPLE * WIDTH_MULTIPLE
-        if fitting > 0:
-            jobs, pieces = shape.blocks * -(-shape.rows // rows), -(-shape.width // fitting)
-            read = _COMPLEX * shape.terms * shape.width * (rows + shape.columns)
-            computing = (
-                shape.terms * _slots(chip, rows, shape.width, shape.columns) / chip.vector.flops_per_cycle["fp32"]
-            )
-            fetching = read / chip.memory.line_bytes * chip.dma.line_cycles * chip.cores.router_side**2
-            width = min(fitting, shape.width)
-            size = rows * width + (rows + width) * shape.columns
-            buffers = min(2 * (room + _PADDING) // (size + _PADDING), _MOST_BUFFERS)
-            alone = max(computing, fetching, shape.terms * pieces * chip.dma.get_latency / buffers)
-            streaming = chip.streaming_cycles(jobs * read, 0, min(chip.cores.groups, shape.blocks))
-            cycles = max(-(-jobs // chip.core_count) * alone, streaming)
-            estimates[ProductTile(rows, width, buffers)] = cycles + alone / shape.terms / pieces
-    if not estimates:
-        raise InputError(f"a scratchpad of this machine cannot hold a block product of {shape.columns} columns")
-    return min(estimates, key=lambda tile: (estimates[tile], -tile.rows))
+    room, columns, tiles = room_for_a_buffer(chip) // _COMPLEX, shape.columns, []
+    for rows in (-(-shape.rows // 2**halvings) for halvings in range(shape.rows.bit_length() + 1)):
+        fitting = (room - _PADDING - rows * columns) // (rows + columns) // WIDTH_MULTIPLE * WIDTH_MULTIPLE
+        if (width := min(fitting, shape.width)) > 0:
+            size = rows * width + (rows + width) * columns + _PADDING
+            tiles.append(ProductTile(rows, width, min(2 * room // size, _MOST_BUFFERS)))
+    if not tiles:
+        raise InputError(f"a scratchpad of this machine cannot hold a block product of {columns} columns")
+    return min(tiles, key=partial(_estimate, chip, shape))
 
 
 class _Blocked:
