@@ -9,7 +9,7 @@ from oracle import error
 import quarkstream as qs
 from quarkstream.devices.blocks import Rows
 from quarkstream.devices.cpu.device import CpuDevice
-from quarkstream.solvers import choice
+from quarkstream.lattice import blas
 from quarkstream.solvers.multigrid.dense import orthonormalise
 from quarkstream.solvers.multigrid.plan import plan_levels, setup_bytes, within_memory
 
@@ -141,29 +141,60 @@ def test_saved_setup_serves_only_its_own_gauge_field(device, links, tmp_path):
         qs.Multigrid.load(path, D)
 
 
-def test_auto_sets_multigrid_up_only_where_it_pays(links, monkeypatch):
+def test_auto_sets_multigrid_up_only_where_it_pays(links):
     heavy, light = operator(links, "cpu", kappa=0.11, csw=1.769), operator(links, "cpu")
-    heavy.solve(noise(heavy))
+    heavy.solve(noise(heavy, 12))
     assert (heavy.last_solve.solver, heavy.last_solve.setup_seconds) == ("bicgstab", 0)
-    # This lattice is too small for a real gain.
-    monkeypatch.setattr(choice, "_CPU", choice._CPU._replace(decade=choice.Cost(1, 100, 40)))
-    for _ in range(30):
-        light.solve(noise(light))
-        if light.last_solve.solver == "multigrid":
-            break
+    light.solve(noise(light, 12))
+    assert light.last_solve.notes[0].startswith("left BiCGStab")
     assert light.last_solve.setup_seconds > 0
     solve_and_check(light, "auto", 22)
 
 
-def test_auto_tries_no_bicgstab_on_a_quark_that_is_plainly_light(links, monkeypatch):
-    # These are the costs of a lattice that is large enough for multigrid.
-    monkeypatch.setattr(choice, "_CPU", choice.Costs(*(choice.Cost(ms, 0, 0) for ms in (1, 70, 5))))
+def test_auto_tries_no_bicgstab_on_a_quark_that_is_plainly_light(links):
+    """With many batches to come, the set-up pays even on this lattice."""
     heavy, light = operator(links, "cpu", kappa=0.12, csw=1.769), operator(links, "cpu")
     for D in (heavy, light):
-        source = noise(D)
-        assert ((D @ D.solve(source) - source).norm2() / source.norm2()).max() <= 1e-20
+        source = noise(D, 48)
+        assert ((D @ D.solve(source, batch=12) - source).norm2() / source.norm2()).max() <= 1e-20
     assert (heavy.last_solve.solver, heavy.last_solve.notes) == ("bicgstab", [])
     assert (light.last_solve.solver, light.last_solve.notes) == ("multigrid", ["multigrid is expected to be faster"])
+
+
+def turned(links, seed):
+    return oracle.links(DIMS, seed, roughness=0.02) @ links
+
+
+@pytest.mark.parametrize("options", [{}, {"blocks": [(2, 2, 2, 2), (2, 1, 1, 2)], "vectors": 8}])
+def test_a_refreshed_setup_is_as_good_as_a_new_one(device, links, options):
+    first = operator(links, device)
+    setup = qs.Multigrid(first, **options)
+    for step in range(4):
+        D = operator(links := turned(links, step), device)
+        setup.refresh(D)
+    solve_and_check(D, "multigrid", 25)
+    refreshed = D.last_solve.iterations
+    assert qs.Multigrid.of(D) is setup
+    solve_and_check(D, qs.Multigrid(D, **options), 25)
+    assert refreshed <= D.last_solve.iterations + 1
+    with pytest.raises(qs.InputError, match="another gauge field"):
+        first.solve(noise(first), solver=setup)
+    with pytest.raises(qs.InputError, match="clover term"):
+        setup.refresh(operator(links, device, kappa=0.13, csw=1.0))
+
+
+def test_a_setup_follows_links_that_change_in_place_only_when_that_pays(device, links):
+    D = operator(links, device)
+    solve_and_check(D, "multigrid", 22)
+    setup = qs.Multigrid.of(D)
+    blas.copy(D.U, qs.GaugeField.from_numpy(turned(links, 0), device))
+    solve_and_check(D, "multigrid", 25)
+    assert setup.is_stale(D)
+    other = oracle.gauge_transform(links, oracle.su3(DIMS[::-1], 5))  # the old vectors are useless here
+    blas.copy(D.U, qs.GaugeField.from_numpy(other, device))
+    solution = D.solve(noise(D), solver="multigrid").to_numpy()
+    assert error(oracle.dirac(other, solution, D.mass, 1.769), noise(D).to_numpy()) <= 1e-10
+    assert D.last_solve.solver == "multigrid" and not setup.is_stale(D)
 
 
 def test_supercritical_mass_still_ends_in_the_right_answer(device):
