@@ -82,11 +82,13 @@ class EvenOddSystem(System):
     ) -> None:
         super().__init__(space, source, solution, first, columns)
         self._equation = _Equation(self.source, self.solution, D, inverse, -1 / D.hop_factor)
+        self.left = inverse  # the reduced map is this times 1/B - H B H
 
     def launch_residual(self, rhs: Field, weights: ByTime, total: Scalars) -> None:
         even, odd = self.lattice.parity[EVEN], self.lattice.parity[ODD]
         _solve_even(self._equation, over=even, precision=F64, columns=self.columns)
-        _odd_residual(rhs, self._equation, weights, total, over=odd, precision=F64, columns=self.columns)
+        weighted = self._equation._replace(inverse=self.left)
+        _odd_residual(rhs, weighted, weights, total, over=odd, precision=F64, columns=self.columns)
 
     def launch_site_norms(self, norms: SiteNorms) -> None:
         _site_norms(norms, self._equation, over=self.lattice.sites, precision=F64, columns=self.columns)

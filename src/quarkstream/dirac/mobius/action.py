@@ -10,14 +10,16 @@ import numpy as np
 from quarkstream.arguments import whole_number
 from quarkstream.devices import Table
 from quarkstream.dirac.action import ANTIPERIODIC, finite
+from quarkstream.dirac.balanced import Balance, Balanced
 from quarkstream.dirac.mobius import walls
-from quarkstream.dirac.mobius.fifth import FifthMatrix, inverted, shift
+from quarkstream.dirac.mobius.fifth import FifthMatrix, balance, inverted, shift
 from quarkstream.dirac.mobius.solving import solve
 from quarkstream.dirac.wilson import WilsonHopping
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F64, Type
 from quarkstream.lattice import Field, GaugeField
 from quarkstream.solvers.space import Space
+from quarkstream.solvers.system import System
 
 MOST_SLICES = 128
 
@@ -94,12 +96,23 @@ class Mobius(WilsonHopping):
     def site_term_of(self, prepared: None) -> Any:
         return self.memo.get("site term", lambda: FifthMatrix.of(self.U.device, self._site_matrices(), F64))
 
-    def site_inverse(self, precision: Type) -> FifthMatrix:
-        def make() -> FifthMatrix:
-            inverse = inverted(self._site_matrices(), "the operator's part within a site")
-            return FifthMatrix.of(self.U.device, -self.hop_factor * inverse, precision)
+    def _inverse_matrices(self) -> np.ndarray:
+        return -self.hop_factor * inverted(self._site_matrices(), "the operator's part within a site")
 
-        return self.memo.get(("site inverse", precision), make)
+    def site_inverse(self, precision: Type) -> FifthMatrix:
+        key = ("site inverse", precision)
+        return self.memo.get(key, lambda: FifthMatrix.of(self.U.device, self._inverse_matrices(), precision))
+
+    def _balance(self, precision: Type) -> Balance:
+        key = ("balance", precision)
+        return self.memo.get(key, lambda: balance(self.U.device, self._inverse_matrices(), self.mass, precision))
+
+    @property
+    def reduced(self) -> Balanced:
+        return Balanced(self, self._balance)
+
+    def system(self, source: Field, solution: Field, first: int, columns: int) -> System:
+        return self.reduced.whole_system(source, solution, first, columns)
 
     def on_walls(self, eta: Field, vectors: range, factors: np.ndarray | float = 1.0) -> Field:
         """chi for some columns of eta: P+ eta on the first slice and P- eta on the last, times those `factors`."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quarkstream.devices import Device, Table
+from quarkstream.dirac.balanced import Balance
 from quarkstream.errors import InputError
 from quarkstream.kernel.algebra import across
 from quarkstream.kernel.ir import Type
@@ -44,3 +45,38 @@ class FifthMatrix(NamedTuple):
     def apply(self, x: Site, psi: Any, adjoint: bool = False) -> Any:
         weights, slices = of_slice(x, self.rows)[int(adjoint)], across(psi, self.rows.columns)
         return np.array([spin @ weights[chirality] for spin, chirality in zip(slices, CHIRALITY)])
+
+
+class LowerFactor(NamedTuple):
+    """P+ and a real multiple of P- for each s. In a hop it costs nothing, as the spin projection takes it in."""
+
+    factors: Any
+
+    def apply(self, x: Site, psi: Any, adjoint: bool = False) -> Any:
+        return np.concatenate([psi[:2], psi[2:] * of_slice(x, self.factors)])
+
+
+WALL = 1.3
+
+
+def balance(device: Device, inverse: np.ndarray, mass: float, precision: Type) -> Balance:
+    """For B = `inverse`. Its rows weigh more on the wall where a chirality enters, and its columns where that leaves.
+
+    That lifts the light modes, which live there. Less weight on the opposite walls holds the largest ones down.
+    """
+    ls, own = inverse.shape[1], np.linalg.inv(inverse)
+    powers = np.zeros(ls)
+    np.add.at(powers, [0, 1, -2, -1], [1, 0.25, -0.12, -0.8])
+    left = WALL ** (np.array([powers, powers[::-1]]) * max(1 - abs(mass), 0))
+    left, right = left / np.median(abs(np.diagonal(own[0]))), left[::-1]  # 16 bits need entries near 1
+
+    def dense(matrices: np.ndarray) -> FifthMatrix:
+        return FifthMatrix.of(device, matrices, precision)
+
+    return Balance(
+        dense(left[..., None] * own * right[:, None]),
+        LowerFactor(Table(device, left[1] / left[0], precision)),
+        dense(left[0, :, None] * inverse * right[0]),
+        LowerFactor(Table(device, right[1] / right[0], precision)),
+        *(dense(weights[..., None] * np.eye(ls)) for weights in (left, right)),
+    )

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quarkstream.arguments import SOLVERS, check_tol, whole_number
-from quarkstream.devices import Kernel
+from quarkstream.dirac.balanced import multiply
 from quarkstream.dirac.mobius.fifth import FifthMatrix
 from quarkstream.kernel.algebra import GAMMA5
 from quarkstream.kernel.ir import F64
-from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, blas
 from quarkstream.solvers import driver
 from quarkstream.solvers.memory import batch_width, require_memory
@@ -29,17 +28,12 @@ Observer = Callable[[range, Field], None]  # of some columns of the source, and 
 _CLOSEST_GUESS = 1e-13
 
 
-@Kernel
-def _multiply(x: Site, phi: Any, matrix: FifthMatrix) -> None:
-    phi[x] = matrix.apply(x, phi[x])
-
-
 def _extended(D: Mobius, source: Field, guess: Field, vectors: range, tol: float, options: dict[str, Any]) -> Field:
     """The phi that belongs to a guess q. It solves D(1) psi = (1 - c Dw) chi for the source eta + (1 - mass) q."""
     heavy, combined = D.remember("regulator", lambda: D.with_mass(mass=1)), source.like(F64)
     blas.combine(combined, [(1, source), (1 - D.mass, guess)])
     phi = driver.solve(heavy, D.lifted(combined, vectors), max(0.03 * tol, _CLOSEST_GUESS), **options)
-    _multiply(phi, FifthMatrix.of(phi.device, D.to_phi @ heavy.to_psi, F64))
+    multiply(phi, FifthMatrix.of(phi.device, D.to_phi @ heavy.to_psi, F64))
     return phi
 
 

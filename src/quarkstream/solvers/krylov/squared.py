@@ -7,14 +7,14 @@ import numpy as np
 
 from quarkstream.devices import Kernel
 from quarkstream.kernel.algebra import inner, norm2
-from quarkstream.kernel.ir import F32
+from quarkstream.kernel.ir import F16, F32
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, blas
 from quarkstream.solvers.krylov.lanczos import Lanczos
 from quarkstream.solvers.krylov.method import HALF_NORM, REACH, Method, normalised, ratio
 from quarkstream.solvers.operator import AdjointInput, Operator, store_with_norm
 
-MOST_DEGREE = 24
+MOST_DEGREE = 16
 _LANCZOS_BLOCK, _LANCZOS_STEPS, _MARGIN = 4, 40, 1.03
 
 
@@ -35,12 +35,12 @@ class Chebyshev(NamedTuple):
             blocks.append(process.advance())
             process.follow(process)
         alpha, beta, _ = np.nan_to_num(np.concatenate(blocks, axis=1)[..., 0], posinf=0, neginf=0)
-        matrix, half = np.diag(alpha) + np.diag(beta[:-1], -1), _LANCZOS_STEPS // 2
-        values, earlier = np.linalg.eigvalsh(matrix), np.linalg.eigvalsh(matrix[:half, :half])
+        values = np.linalg.eigvalsh(np.diag(alpha) + np.diag(beta[:-1], -1))
         high = _MARGIN * float(values[-1]) or 1.0
-        # After k steps the lowest Ritz value is too high by about 1 / k².
-        lowest = max(float(4 * values[0] - earlier[0]) / 3, 1e-12 * high)
-        degree = min(2 * ceil(0.4 * (high / lowest) ** 0.5), MOST_DEGREE)
+        lowest = max(float(values[0]), 1e-12 * high)
+        # Each outer step costs about three products in 16-bit arithmetic, and otherwise little more than one.
+        most = MOST_DEGREE if A.device.arithmetic(A.precision) is F16 else MOST_DEGREE // 2
+        degree = min(2 * ceil(0.25 * (high / lowest) ** 0.5), most)
         # With a lower end than this, the polynomial would make small eigenvalues of its own.
         return cls(max(lowest, high / (2 * degree) ** 2), high, degree)
 
