@@ -6,7 +6,8 @@ import pytest
 import quarkstream as qs
 from quarkstream.dataflow import load_machine
 from quarkstream.devices.cpu.device import CpuDevice
-from quarkstream.devices.simulated.products import BlockProduct, ProductShape
+from quarkstream.devices.simulated.product_tiles import ProductShape
+from quarkstream.devices.simulated.products import BlockProduct
 from quarkstream.devices.work import counting
 from quarkstream.room.lattice import point as pricing
 from quarkstream.room.lattice.multigrid import record_multigrid

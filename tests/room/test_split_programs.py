@@ -99,3 +99,9 @@ def test_chips_that_disagree_or_fail_end_the_run():
 )
 def test_the_command_refuses_bad_options(cli, options, cause):
     assert cause in cli("simulate", "sunway", "solve", *options.split(), fails=True)
+
+
+def test_a_split_lattice_is_refused_after_its_run():
+    lattice = run_split("maia200", 2, lambda device: qs.Lattice((4, 4, 4, 4), device)).results[0]
+    with pytest.raises(qs.InputError, match="only inside"):
+        lattice.ranks.sum(1.0)

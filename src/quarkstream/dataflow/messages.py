@@ -61,8 +61,9 @@ class _Channel:
     def match(self) -> None:
         if not (self.sends and self.receives):
             return
-        table, sender, send, receive = self._table, self._sender, self.sends.popleft(), self.receives.popleft()
+        table, sender, send, receive = self._table, self._sender, self.sends[0], self.receives[0]
         operation, size = _operation(send.regions, receive.regions, receive.is_broadcast)
+        self.sends.popleft(), self.receives.popleft()
         index, count = len(table.codes), self._matched + 1
         table.rows += pack_instruction(
             Kind.WRITE, False, sender.node, sender.id, table.row(send.instruction)["offset"], NONE, NONE,
@@ -93,6 +94,7 @@ class Channels:
 
     def require_matched(self) -> None:
         for (sender, receiver), channel in self._channels.items():
+            channel.match()  # raises again if two sizes differed
             for half in (*channel.sends, *channel.receives):
                 lack = f"{receiver} receives nothing more from it" if channel.sends else f"{sender} sends it no more"
                 line = self._table.line(half.instruction)

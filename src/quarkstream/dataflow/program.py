@@ -2,7 +2,7 @@
 
 import os
 
-from quarkstream.arguments import whole_number
+from quarkstream.arguments import require_type, whole_number
 from quarkstream.dataflow import deadlock
 from quarkstream.dataflow.costs import Costs
 from quarkstream.dataflow.events import simulate
@@ -39,6 +39,7 @@ class Program:
         conditions: Conditions | None = None,
     ) -> None:
         self.machine, self.conditions, self._variant = load_machine(machine), conditions or Conditions(), network
+        require_type(self.conditions, Conditions, "Program's conditions")
         self.chip = chip = self.machine.chip
         if (chips := whole_number("the number of a program's chips", chips, 1, MAX_CHIPS)) > 1 or network:
             self.network.require(chips)

@@ -122,7 +122,7 @@ class PacketNetwork:
         self._order, self._random = count(), random.Random(conditions.seed)
         self._ports: dict[Wire, list[_Port]] = {}
         self._port_of: dict[Wire, _Port] = {}
-        self.flow_control = FlowControl(self.transport.pause, self._at, self._resume)
+        self.flow_control = FlowControl(self.transport.pause, self._at, self._cross, self._resume)
 
     def run(self, expected_packets: int = 0) -> None:
         """Until nothing is in flight. With `expected_packets` it reports its progress."""
@@ -247,31 +247,10 @@ class PacketNetwork:
 
     def _forward(self, packet: _Packet) -> None:
         """The packet has reached a switch, or a chip that passes it on."""
-        arrived_by, wire = packet.path[packet.hop : packet.hop + 2]
         packet.hop += 1
-        if not wire.waiting and wire.free_at <= self.now and wire not in self.flow_control.paused:
-            self._cross(packet)
-            return
-        self.flow_control.hold(arrived_by, packet.size, self.now)
-        wire.waiting.append((packet, self.now))
-        self._plan_turn(wire)
-
-    def _plan_turn(self, wire: Wire) -> None:
-        if wire.waiting and not wire.is_served:
-            wire.is_served = True
-            self._at(max(self.now, wire.free_at), self._serve, wire)
-
-    def _serve(self, wire: Wire) -> None:
-        wire.is_served = False
-        if wire not in self.flow_control.paused:
-            packet, since = wire.waiting.popleft()
-            packet.queued += self.now - since
-            self.flow_control.release(packet.path[packet.hop - 1], packet.size, self.now)
-            self._cross(packet)
-            self._plan_turn(wire)
+        self.flow_control.pass_on(packet, *packet.path[packet.hop - 1 : packet.hop + 1], self.now)
 
     def _resume(self, wire: Wire) -> None:
-        self._plan_turn(wire)
         if wire in self._port_of:
             self._wake(self._port_of[wire])
 

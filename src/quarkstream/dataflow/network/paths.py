@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
 
 from quarkstream.dataflow.network.description import Network
 from quarkstream.errors import InputError
@@ -24,8 +23,6 @@ class Wire:
     busy: float = 0
     dead: bool = False
     back: Wire = field(init=False, repr=False)  # the other direction
-    waiting: deque[Any] = field(default_factory=deque)  # packets that a switch has yet to pass on to it
-    is_served: bool = False  # the first of them has its turn planned
 
 
 class Wiring:

@@ -23,7 +23,8 @@ from quarkstream.devices.simulated.athread import write_athread
 from quarkstream.devices.simulated.launch import TiledLaunch
 from quarkstream.devices.simulated.operands import gathers_of
 from quarkstream.devices.simulated.planning import Planner, Prediction, Untileable, parity_of, sites_held
-from quarkstream.devices.simulated.products import BlockProduct, ProductShape
+from quarkstream.devices.simulated.product_tiles import ProductShape
+from quarkstream.devices.simulated.products import BlockProduct
 from quarkstream.kernel.ir import Type
 from quarkstream.kernel.storage import Element, Layout
 from quarkstream.kernel.trace import Trace
@@ -167,6 +168,12 @@ class SimulatedDevice(Device):
                     self._programs.popitem(last=False)
             self._programs.move_to_end(key)
             return self._programs[key]  # type: ignore[no-any-return]
+
+    def forget_programs(self) -> None:
+        """Give back the memory that planned launches hold."""
+        with self._lock:
+            self._programs.clear()
+            vars(self).pop("_scratchpads", None)
 
     def _kept(self) -> int:
         return sum(program.run.instructions for program in self._programs.values() if not isinstance(program, str))

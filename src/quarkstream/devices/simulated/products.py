@@ -7,74 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from quarkstream.dataflow import Core, Machine, Program, Region, Tally
-from quarkstream.dataflow.chip import Chip
 from quarkstream.dataflow.values import value_steps
-from quarkstream.devices.blocks import WIDTH_MULTIPLE
-from quarkstream.devices.simulated.search import room_for_a_buffer
-from quarkstream.errors import InputError
-
-_COMPLEX = 8  # bytes
-_PADDING = 24  # complex numbers that the alignment of a buffer's three parts may take
-_MOST_BUFFERS = 8  # small pieces need many in flight to hide the memory's latency
-
-
-class ProductShape(NamedTuple):
-    blocks: int
-    terms: int
-    rows: int
-    width: int
-    columns: int
-    x_blocks: int
-    x_type: str = "float32"
-    out_type: str = "float32"
-    has_addend: bool = False
-
-    @property
-    def flops(self) -> int:
-        return 8 * self.blocks * self.terms * self.rows * self.width * self.columns
-
-
-class ProductTile(NamedTuple):
-    rows: int
-    width: int
-    buffers: int
-
-    def __str__(self) -> str:
-        return f"{self.rows} x {self.width} of a matrix a step"
-
-
-def _slots(chip: Chip, rows: int, width: int, columns: int) -> float:
-    """The flops that the vector unit could do in the time of a step. Its lanes run over rows and columns."""
-    lanes = chip.vector.flops_per_cycle["fp32"] / 2
-    return 8 * -(-rows * columns // lanes) * lanes * width / chip.vector.matmul_efficiency
-
-
-def _estimate(chip: Chip, shape: ProductShape, tile: ProductTile) -> float:
-    """Cycles. Fewer rows keep more cores busy, but each of those reads the same x."""
-    line, groups = chip.memory.line_bytes, chip.cores.groups
-    jobs, steps = shape.blocks * -(-shape.rows // tile.rows), shape.terms * -(-shape.width // tile.width)
-    row = _COMPLEX * tile.width + (line if tile.width < shape.width else 0)  # part of a row starts inside a line
-    matrices, x = steps * tile.rows * row, _COMPLEX * shape.terms * shape.width * shape.columns
-    slots = shape.terms * _slots(chip, tile.rows, shape.width, shape.columns)
-    fetching = (matrices + x) / line * chip.dma.line_cycles * chip.cores.router_side**2
-    alone = max(slots / chip.vector.flops_per_cycle["fp32"], fetching, steps * chip.dma.get_latency / tile.buffers)
-    streams = (matrices, shape.blocks), (x, shape.x_blocks)
-    streaming = sum(chip.streaming_cycles(jobs * size, 0, min(groups, blocks)) for size, blocks in streams)
-    return max(-(-jobs // chip.core_count) * alone, streaming) + alone / steps
-
-
-def choose_tile(chip: Chip, shape: ProductShape) -> ProductTile:
-    if "fp32" not in chip.vector.flops_per_cycle:
-        raise InputError("a block product needs fp32 arithmetic, which this machine's cores lack")
-    room, columns, tiles = room_for_a_buffer(chip) // _COMPLEX, shape.columns, []
-    for rows in (-(-shape.rows // 2**halvings) for halvings in range(shape.rows.bit_length() + 1)):
-        fitting = (room - _PADDING - rows * columns) // (rows + columns) // WIDTH_MULTIPLE * WIDTH_MULTIPLE
-        if (width := min(fitting, shape.width)) > 0:
-            size = rows * width + (rows + width) * columns + _PADDING
-            tiles.append(ProductTile(rows, width, min(2 * room // size, _MOST_BUFFERS)))
-    if not tiles:
-        raise InputError(f"a scratchpad of this machine cannot hold a block product of {columns} columns")
-    return min(tiles, key=partial(_estimate, chip, shape))
+from quarkstream.devices.simulated.product_tiles import COMPLEX, ProductShape, ProductTile, choose_tile, step_slots
 
 
 class _Blocked:
@@ -117,7 +51,7 @@ class _Worker:
 
     def __init__(self, program: Program, core: Core, tile: ProductTile, columns: int) -> None:
         def buffers(name: str, numbers: int) -> list[Region]:
-            return [core.alloc(numbers * _COMPLEX, name=f"{name}{side}") for side in range(tile.buffers)]
+            return [core.alloc(numbers * COMPLEX, name=f"{name}{side}") for side in range(tile.buffers)]
 
         def tallies(name: str) -> list[Tally]:
             return [Tally(program.semaphore(f"{name}{side}")) for side in range(tile.buffers)]
@@ -226,7 +160,7 @@ def _queue(worker: _Worker, steps: list[_Step]) -> None:
             writes=[result],
             flops=8 * sizes[0] * sizes[1] * sizes[2],
             dtype="fp32",
-            slots=_slots(core.chip, *sizes),
+            slots=step_slots(core.chip, *sizes),
             wait=[worker.filled[side].all_so_far(), stored.all_so_far()],
             signal=worker.used[side].signal(),
         )

@@ -9,17 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quarkstream.devices.blocks import Rows
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16, F32, Type
 from quarkstream.kernel.storage import SPINOR
-from quarkstream.lattice import Field
 from quarkstream.lattice.split import Split
 from quarkstream.room.lattice.launches import PRECISIONS, Blocks, Recorder, Workload, describe_launch, unfilled_operator
 from quarkstream.room.lattice.placement import Cut
 from quarkstream.solvers.krylov.fgmres import FlexibleGmres
 from quarkstream.solvers.multigrid.cycle import Cycle, Level
-from quarkstream.solvers.multigrid.fine import Blocking
+from quarkstream.solvers.multigrid.fine import Blocking, FineTransfer
 from quarkstream.solvers.multigrid.grid import DIRECTIONS, Grid
 from quarkstream.solvers.multigrid.plan import DENSE_LIMIT, Coarsening, plan_levels, restart_length, setup_bytes
 from quarkstream.solvers.multigrid.vectors import FILTER_DEGREE
@@ -47,23 +45,13 @@ class _Product:
         self._device.submit(lambda: self._counts.update([blocks]))
 
 
-class _FineTransfer:
+class _FineTransfer(FineTransfer):
     """The real kernels that sort sites into blocks, around products that are only counted."""
 
-    def __init__(self, grid: Grid, restrictor: _Product, prolongator: _Product) -> None:
+    def __init__(self, grid: Grid, restrictor: Any, prolongator: Any) -> None:
         nowhere = np.zeros(grid.lattice.local_shape, np.uint32)
         self._odd, self._restrictor, self._prolongator = Blocking(grid, nowhere, nowhere, 4), restrictor, prolongator
-
-    def workspace(self, columns: int, scratch: Field) -> Rows:
-        return self._odd.vector(columns)
-
-    def restrict(self, coarse: Rows, residual: Field, work: Rows, site_term: Any, adjoint: bool) -> None:
-        self._odd.fill(work, residual, site_term, adjoint)
-        self._restrictor.multiply(coarse, work)
-
-    def prolong(self, psi: Field, coarse: Rows, work: Rows) -> None:
-        self._prolongator.multiply(work, coarse)
-        self._odd.empty_into(psi, work)
+        self._odd.has_gaps = True  # so it takes a workspace of its own
 
 
 @cache
@@ -93,7 +81,7 @@ def _record(steps: Sequence[_Step], inverted: int, restart: int, precision: str,
         down = (None, None) if is_last else transfers(level, rows, rows * grids[level].rows)
         degree = FILTER_DEGREE if is_last else steps[level].smoothing
         levels.append(Level(operator, step.iterations, [_ROOT] * degree, *down))
-    transfer: Any = _FineTransfer(grids[0], *transfers(0, _SPINOR_ROWS, _SPINOR_ROWS * steps[0].vectors))
+    transfer = _FineTransfer(grids[0], *transfers(0, _SPINOR_ROWS, _SPINOR_ROWS * steps[0].vectors))
     cycle = Cycle(D, transfer, levels, [_ROOT] * steps[0].smoothing, columns)
     method = FlexibleGmres(cycle.outer, cycle, restart, device.fastest)
     device.ran.clear()

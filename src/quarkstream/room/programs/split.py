@@ -46,12 +46,23 @@ class ChipRanks(Ranks):
         self._placed: dict[int, tuple[int, Region]] = {}  # arrays that messages use, by their first address
         self.launches: list[Launched] = []  # that are not yet in the program
         self.marks: dict[str, Condition] = {}
+        self._is_open = True
+
+    def close(self) -> None:
+        """Lattices outlive the work, and must not keep its program alive."""
+        self._is_open = False
+        del self._program, self._node, self._crew, self._control, self._passed, self._placed, self._turns, self.marks
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise InputError("a lattice that is split over simulated chips can be used only inside `run_split`")
 
     def mark(self, name: str) -> None:
         """Note when the work so far is done."""
         self.marks[name] = self._reached()
 
     def post(self, outgoing: Messages, incoming: Messages) -> Callable[[], None]:
+        self._require_open()
         sources, targets = ({peer: self._place(a) for peer, a in end if a.size} for end in (outgoing, incoming))
         ready, moved = self._reached(starts_messages=True), Tally(self._node.semaphore("halos"))
         if self.rank in sources:
@@ -82,6 +93,7 @@ class ChipRanks(Ranks):
     def gather(self, value: T) -> list[T]:
         if self.size == 1:
             return [value]
+        self._require_open()
         own = np.frombuffer(pickle.dumps(value), np.uint8)
         length = self._turns.meet(self.rank, "a gather", len(own), max)
         blocks = np.tile(np.pad(own, (0, length - len(own))), (self.size, 1))
@@ -98,6 +110,7 @@ class ChipRanks(Ranks):
         self._turns.meet(self.rank, "its end", None, lambda _: None)
 
     def _collective(self, operation: str, blocks: np.ndarray) -> np.ndarray:
+        self._require_open()
         party = Party.of(self._node, self._crew, operation, blocks, self._reached(starts_messages=True))
 
         def run(parties: list[Party]) -> list[Condition]:
@@ -169,6 +182,11 @@ def run_split(
         ranks[rank].finish()
         return result
 
-    results, run = turns.run(on_chip), program.run()
-    marks = {name: run.seconds_until(*(r.marks[name] for r in ranks if name in r.marks)) for name in ranks[0].marks}
+    try:
+        results, run = turns.run(on_chip), program.run()
+        marks = {name: run.seconds_until(*(r.marks[name] for r in ranks if name in r.marks)) for name in ranks[0].marks}
+    finally:
+        device.forget_programs()
+        for each in ranks:
+            each.close()
     return SplitRun(results, marks, run)
