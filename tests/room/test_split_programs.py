@@ -27,11 +27,19 @@ def solve(device, solver):
     )
 
 
-def product(device):
-    D = operator(device)
-    source = qs.point_source(D.lattice, (1, 2, 3, 3), spin=2, colour=1)
-    getattr(qs.world(), "mark", id)("ready")
-    return (D @ source).to_numpy(whole=True)
+@qs.Kernel
+def differences(x, out, v):
+    out[x] = v[x.step(3, 1)] - 2 * v[x.step(3, -1)]
+
+
+VALUES = np.random.default_rng(0).normal(size=(8, 4, 4, 4, 24))
+
+
+def stencil(device):
+    v = qs.Field.from_numpy(VALUES, device)
+    qs.world().mark("ready")
+    differences(out := v.like(), v)
+    return out.to_numpy(whole=True)
 
 
 @pytest.mark.parametrize(
@@ -46,11 +54,11 @@ def test_a_split_solve_gives_the_cpus_solution(name, chips, solver):
 
 
 def test_halos_come_through_the_programs_messages(monkeypatch):
-    def product_on_chips():
-        return run_split(small("sunway"), 2, product).results[0]
+    def on_chips():
+        return run_split(small("sunway"), 2, stencil).results[0]
 
-    expected, carry = product("cpu"), messages._carry
-    np.testing.assert_allclose(product_on_chips(), expected, atol=1e-13)
+    expected, carry = np.roll(VALUES, -1, 0) - 2 * np.roll(VALUES, 1, 0), messages._carry
+    np.testing.assert_allclose(on_chips(), expected, atol=1e-13)
 
     def lose_halos(sources, targets):
         carry(sources, targets)
@@ -58,13 +66,13 @@ def test_halos_come_through_the_programs_messages(monkeypatch):
             targets[0].raw[...] = 0
 
     monkeypatch.setattr(messages, "_carry", lose_halos)
-    assert not np.allclose(product_on_chips(), expected, atol=0.01)
+    assert not np.allclose(on_chips(), expected, atol=0.01)
 
 
 def test_a_slow_network_shows_and_runs_repeat_exactly():
-    fast, again, slow = (run_split(small("sunway"), 2, product, network) for network in (None, None, "ethernet"))
+    fast, again, slow = (run_split(small("sunway"), 2, stencil, network) for network in (None, None, "ethernet"))
     assert fast.run.seconds == again.run.seconds > fast.marks["ready"] > 0
-    assert slow.run.seconds > slow.run.network.bytes / 2 / 1.25e9 > 2 * fast.run.network.bytes / 2 / 56e9
+    assert slow.run.seconds > slow.run.network.bytes / 2 / 1.25e9 and slow.run.seconds > 2 * fast.run.seconds
 
 
 def test_a_kernel_that_does_not_wait_for_its_halo_races():

@@ -118,3 +118,19 @@ def test_halos_of_a_split_lattice():
         found = apply_stencil(cramped("sunway"), (4, 4, 6, 4), False)
     for result, reference in zip(found, expected):
         np.testing.assert_allclose(result, reference, rtol=1e-5, atol=1e-5)
+
+
+@Kernel
+def deep_sum(x, v, total):
+    total.accumulate(qs.kernel.algebra.norm2(v[x] + 2 * v[x.step(3, 1).step(3, 1)]))
+
+
+def test_a_deep_stencil_on_a_split_lattice():
+    def total(device):
+        v = Field.from_numpy(np.random.default_rng(0).normal(size=(12, 12, 12, 14, 3)).astype(np.complex64), device)
+        deep_sum(v, result := qs.Scalars(v.device))
+        return result.get()
+
+    expected = total("cpu")
+    with divided(loopback=True):
+        np.testing.assert_allclose(total(cramped("sunway")), expected, rtol=1e-5)

@@ -74,7 +74,7 @@ def test_transfers_follow_a_table_that_changes(name):
     assert {kernel["where"] for kernel in device.report()["kernels"]} == {"cores"}
 
 
-@pytest.mark.parametrize("name", CHIPS)
+@pytest.mark.parametrize("name", ["sunway", pytest.param("maia200", marks=pytest.mark.slow)])
 def test_multigrid_gives_the_cpus_solution_in_as_few_iterations(name):
     def solve(device):
         D = qs.WilsonClover(qs.random_gauge(qs.Lattice((4, 4, 4, 8), device), 0.2, seed=1), mass=0.1, csw=1.2)

@@ -39,7 +39,7 @@ class Program:
         conditions: Conditions | None = None,
     ) -> None:
         self.machine, self.conditions, self._variant = load_machine(machine), conditions or Conditions(), network
-        require_type(self.conditions, Conditions, "Program's conditions")
+        require_type(self.conditions, Conditions, "conditions")
         self.chip = chip = self.machine.chip
         if (chips := whole_number("the number of a program's chips", chips, 1, MAX_CHIPS)) > 1 or network:
             self.network.require(chips)

@@ -73,6 +73,8 @@ def _lookups(trace: Trace, gathers: Sequence[Gather]) -> set[int]:
 def _obstacle(trace: Trace, one_parity: bool, gathers: Sequence[Gather]) -> str | None:
     if any(not trace.storages[slot].per_site for slot in trace.written):
         return "updates coefficients"
+    if HERE in trace.displacements:
+        return "runs over a list of sites"
     others, scattered = _others((*trace.loads, *trace.stores), gathers), {g.source for g in gathers if g.is_written}
     if any(access.site.op != "site" for access in _others(trace.stores, gathers)):
         return "writes at computed places"
