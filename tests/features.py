@@ -67,6 +67,11 @@ def algebra(U):
     return qs.slice_sums(phase * qs.trace(qs.adjoint(qs.shift(S, "t", 3)) @ U[1] @ moved), MOMENTA)
 
 
+def mobius(U):
+    S, *correlators = qs.ward_identity(qs.Mobius(U, mass=0.2, m5=1.6, ls=4), column(U), 1e-12)
+    return np.concatenate([whole(S), *correlators], None)
+
+
 FEATURES = {
     "algebra": lambda U, _: algebra(U),
     "random": lambda U, _: np.append(whole(U), whole(qs.noise_source(U.lattice, 3, seed=3))),
@@ -94,6 +99,7 @@ FEATURES = {
     "cg": lambda U, _: whole(operator(U).solve(column(U), 1e-12, solver="cg")),
     "multigrid": lambda U, _: whole(operator(U).solve(column(U), 1e-12, solver="multigrid")),
     "multishift": lambda U, _: whole(qs.multishift_cg(operator(U), column(U), [0.1, 1], 1e-12)[0]),
+    "mobius": lambda U, _: mobius(U),
     "laplacian-modes": lambda U, _: qs.laplacian_eigenpairs(U, 4).values,
     "dirac-modes": lambda U, _: qs.normal_eigenpairs(operator(U), 2).values,
 }

@@ -229,3 +229,9 @@ def test_gpts_mobius_quarks(published, device):
     ward = qs.ward_identity(D, qs.point_source(D.lattice, (0, 1, 0, 0)), 1e-8)
     check(pion=ward.pp, j5q=ward.j5q)
     assert np.allclose(ward.axial, entry["computed_here"]["conserved_axial"], rtol=1e-5)
+
+
+def test_a_simulated_chip_solves_as_the_cpu_does():
+    chip, cpu = (operator(device, mass=0.8) for device in ("sunway", "cpu"))
+    assert error(chip.solve(point(chip), 1e-4).to_numpy(), cpu.solve(point(cpu)).to_numpy()) < 1e-3
+    assert chip.U.device.report()["seconds"] > 0

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, NamedTuple
 
 from quarkstream.arguments import Between
+from quarkstream.dirac.mobius.action import MOST_SLICES, Mobius, checked_parameters
 from quarkstream.dirac.wilson import WilsonClover, bare_mass
 from quarkstream.errors import InputError
 from quarkstream.lattice import GaugeField
@@ -26,6 +27,12 @@ class Couplings:
     nu: Positive | None = None
     cf: Positive | None = None
     twisted_mass: float | None = None
+    m5: Positive | None = None
+    ls: Annotated[int, Between(2, MOST_SLICES)] | None = None
+    b: tuple[float, ...] | None = None
+    c: tuple[float, ...] | None = None
+    b_imag: tuple[float, ...] | None = None
+    c_imag: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.csw is not None and len(self.csw) not in (1, 2):
@@ -52,9 +59,11 @@ class Quark(Couplings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        bare_mass(self.kappa, self.mass)
         if self.action not in ACTIONS:
             unknown(f"action {self.action!r}", self.action, ACTIONS)
+        if self.action != "wilson" and (self.kappa is not None or self.mass is None):
+            raise InputError(f"the action {self.action} takes a mass, and no kappa")
+        bare_mass(self.kappa, self.mass)
         for key in (entry.name for entry in fields(Couplings)):
             if getattr(self, key) is not None and key not in ACTIONS[self.action].defaults:
                 raise InputError(f"the action {self.action} takes no {key}")
@@ -69,7 +78,9 @@ class Quark(Couplings):
             key: next(value for value in (getattr(self, key), getattr(shared, key), default) if value is not None)
             for key, default in ACTIONS[self.action].defaults.items()
         }
-        return replace(self, **couplings, tol=self.tol or tol, link_smearing=self.link_smearing or link_smearing)
+        quark = replace(self, **couplings, tol=self.tol or tol, link_smearing=self.link_smearing or link_smearing)
+        ACTIONS[self.action].check(quark)
+        return quark
 
 
 class ActionKind(NamedTuple):
@@ -77,6 +88,7 @@ class ActionKind(NamedTuple):
     make: Callable[[GaugeField, Any, Sequence[float]], Operator]  # from links, a completed quark and boundary phases
     with_mass: Callable[[Operator, Any], Operator]  # for a quark that differs only in its masses
     oscillating: bool = False  # whether its correlators have states with (-1)^t
+    check: Callable[[Any], object] = lambda quark: None  # refuses a completed quark before any links are read
 
 
 def _wilson(U: GaugeField, quark: Any, boundary: Sequence[float]) -> WilsonClover:
@@ -84,11 +96,28 @@ def _wilson(U: GaugeField, quark: Any, boundary: Sequence[float]) -> WilsonClove
     return WilsonClover(U, mass=quark.bare_mass, csw=(quark.csw[0], quark.csw[-1]), boundary=boundary, **couplings)
 
 
+def _fifth_dimension(quark: Any) -> dict[str, Any]:
+    _, _, *parts = checked_parameters(
+        quark.m5, quark.ls, b=quark.b, c=quark.c, b_imag=quark.b_imag, c_imag=quark.c_imag
+    )
+    return {"m5": quark.m5, "ls": quark.ls, "b": parts[0] + 1j * parts[2], "c": parts[1] + 1j * parts[3]}
+
+
+def _mobius(U: GaugeField, quark: Any, boundary: Sequence[float]) -> Mobius:
+    return Mobius(U, mass=quark.mass, boundary=boundary, xi0=quark.xi0, nu=quark.nu, **_fifth_dimension(quark))
+
+
 ACTIONS = {
     "wilson": ActionKind(
         {"csw": (0.0,), "xi0": 1.0, "nu": 1.0, "cf": 1.0, "twisted_mass": 0.0},
         _wilson,
         lambda D, quark: D.with_mass(mass=quark.bare_mass, twisted_mass=quark.twisted_mass),
+    ),
+    "mobius": ActionKind(
+        {"m5": 1.8, "ls": 12, "b": (1.5,), "c": (0.5,), "b_imag": (0.0,), "c_imag": (0.0,), "xi0": 1.0, "nu": 1.0},
+        _mobius,
+        lambda D, quark: D.with_mass(mass=quark.mass),
+        check=_fifth_dimension,
     ),
 }
 

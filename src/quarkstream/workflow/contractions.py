@@ -4,9 +4,11 @@ from collections import defaultdict
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from quarkstream import measure
 from quarkstream.lattice import Field
-from quarkstream.workflow.correlators import Pass, Tag, kept_files, passes, struck_lines, tags
+from quarkstream.workflow.correlators import WARD, Pass, Tag, domain_wall_quarks, kept_files, passes, struck_lines, tags
 from quarkstream.workflow.hadrons import NUCLEONS, family_of, gamma_pairs
 from quarkstream.workflow.job import ThreePoint
 from quarkstream.workflow.kept import Line
@@ -41,7 +43,8 @@ class _Origin:
         if kept:
             lines += self.quarks.lattice.ranks.broadcast([line for line, path in kept.items() if not path.exists()])
         self.quarks.reports.clear()
-        self.fields = self.quarks.propagators(lines)
+        self.fields = self._with_ward_identities()
+        self.fields |= self.quarks.propagators(line for line in lines if line not in self.fields)
         for sink in self.source.sinks:
             self._two_points([tag for tag in wanted if tag.sink == sink], sink)
         self._three_points(sequential)
@@ -51,6 +54,17 @@ class _Origin:
                 ("iterations", max(report.iterations for report in reports)),
             ):
                 self.sheet.raise_to(f"{self.solves.prefix}{group}/{quark}.{self.solves.source}", (self.place,), worst)
+
+    def _with_ward_identities(self) -> dict[Line, Field]:
+        """The propagators of those that are missing. No kept propagator holds the fifth dimension."""
+        found = {}
+        for quark in domain_wall_quarks(self.job):
+            key = f"{self.solves.prefix}positions/{WARD}{quark}.{self.solves.source}"
+            if self.sheet.missing(key)[self.place]:
+                line = Line(quark, self.solves.source, self.position, self.solves.is_loose)
+                found[line], *correlators = self.quarks.ward_identity(line, self.origin)
+                self.sheet.put(key, (self.place,), np.array(correlators))
+        return found
 
     def _lines(self, hadron: str, flavours: tuple[str, ...]) -> list[Line]:
         is_mirrored = family_of(hadron).is_meson and self.job.is_boosted(self.source.smearing)

@@ -15,6 +15,7 @@ from quarkstream.workflow.positions import Position, labels, positions
 from quarkstream.workflow.record import Dataset, Record
 
 EXACT = "exact/"  # in front of the datasets of a loose source's exact solves
+WARD = "ward_identity/"  # with rows for PP, J5q and the conserved axial current
 PROPAGATOR_BYTES = 2304  # on each site
 
 
@@ -57,6 +58,10 @@ def tags(job: Job, source: str) -> list[Tag]:
     ]
 
 
+def domain_wall_quarks(job: Job) -> list[str]:
+    return [name for name, quark in job.quarks.items() if quark.action == "mobius"]
+
+
 def struck_lines(wanted: ThreePoint) -> tuple[str, ...]:
     return ("up", "down") if wanted.hadron in NUCLEONS else ("quark",)
 
@@ -71,6 +76,9 @@ def datasets(job: Job) -> dict[str, Dataset]:
         for table, wanted in job.three_points_from(name).items():
             axes = (places, wanted.separations, wanted.currents, wanted.momenta)
             found |= {f"{prefix}three_point/{table}.{line}": Dataset(axes) for line in struck_lines(wanted)}
+        for quark in domain_wall_quarks(job):
+            found[f"{prefix}positions/{WARD}{quark}.{name}"] = Dataset((places,))
+            found[f"{WARD}{quark}.{name}"] = Dataset()
         for group, quark in product(("residuals", "iterations"), job.quarks):
             found[f"{prefix}{group}/{quark}.{name}"] = Dataset((places,), required=False)
         found.setdefault(f"sites/{name}", Dataset((places,), required=False))
@@ -115,7 +123,8 @@ def unbiased_mean(values: np.ndarray, exact: np.ndarray | None = None, axis: int
 def summarise(job: Job, record: Record) -> None:
     for key in [key for key in record if key.startswith("positions/")]:
         exact = record[EXACT + key].real if EXACT + key in record else None
-        record[key.replace("positions", "correlators", 1)] = unbiased_mean(record[key].real, exact)
+        name = key.removeprefix("positions/")
+        record[name if name.startswith(WARD) else f"correlators/{name}"] = unbiased_mean(record[key].real, exact)
     final: Sequence[Pass] = [solves for solves in passes(job) if not solves.is_loose]
     for solves in final:
         record[f"sites/{solves.source}"] = np.array([site for site, _ in positions(job.sources[solves.source], record)])

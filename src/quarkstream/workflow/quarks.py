@@ -2,13 +2,15 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from quarkstream import gauge, measure
 from quarkstream.io.load import Configuration
 from quarkstream.lattice import Field, GaugeField
+from quarkstream.measure.domain_wall import WardIdentity
 from quarkstream.solvers import SolveReport
 from quarkstream.workflow.actions import Operator, Operators, Quark
 from quarkstream.workflow.job import Job, Loose
@@ -90,8 +92,20 @@ class Quarks:
         flavour: Quark = self.job.flavours[quark]
         if is_reversed and flavour.twisted_mass:
             flavour = replace(flavour, twisted_mass=-flavour.twisted_mass)
-        D, solver = self._operators[flavour], self.job.solver
-        tol, method = (loose.tol, loose.method) if loose else (flavour.tol, solver.method)
-        solution: Field = D.solve(source, tol, solver=method, max_iterations=solver.max_iterations)
+        D = self._operators[flavour]
+        solution: Field = D.solve(source, **self._options(flavour, loose))
         self.reports[quark].append(D.last_solve)
         return solution
+
+    def _options(self, flavour: Quark, loose: Loose | None) -> dict[str, Any]:
+        tol, method = (loose.tol, loose.method) if loose else (flavour.tol, self.job.solver.method)
+        return {"tol": tol, "solver": method, "max_iterations": self.job.solver.max_iterations}
+
+    def ward_identity(self, line: Line, origin: Sequence[int]) -> WardIdentity:
+        D, source = self.operator(line.quark), self.job.sources[line.source]
+        options = self._options(self.job.flavours[line.quark], source.loose if line.is_loose else None)
+        ward = measure.ward_identity(D, self._source(line), origin=origin, **options)
+        self.reports[line.quark].append(D.last_solve)
+        if source.keep:
+            Kept(self.job, self.loaded.checksum, line).save(ward.propagator, D.last_solve)
+        return ward

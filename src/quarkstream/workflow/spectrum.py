@@ -18,11 +18,24 @@ from quarkstream.io.hdf5 import hdf5_bytes
 from quarkstream.io.load import Configuration, GaugeReader
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.ranks import world
-from quarkstream.measure import meson, point_source
-from quarkstream.workflow.actions import ACTIONS, Couplings, Operators, Quark
+from quarkstream.measure import meson, point_source, ward_identity
+from quarkstream.workflow.actions import ACTIONS, Couplings, Operator, Operators, Quark
 from quarkstream.workflow.results import SPECTRUM_FORMAT
 
 _LEAST_BYTES_PER_SITE = 3 * 576 + 3 * 2304  # links, as read and as the hop wants them; source, solution and residual
+
+
+def _pion(D: Operator, site: Sequence[int], origin: Sequence[int], tol: float, solver: str) -> dict[str, Any]:
+    S = D.solve(point_source(D.lattice, site), tol, solver=solver)
+    return {"pion": meson(S, S, origin=origin).real}
+
+
+def _pion_and_j5q(D: Operator, site: Sequence[int], origin: Sequence[int], tol: float, solver: str) -> dict[str, Any]:
+    ward = ward_identity(D, point_source(D.lattice, site), tol, origin=origin, solver=solver)
+    return {"pion": ward.pp, "j5q": ward.j5q}
+
+
+_CORRELATORS = {"mobius": _pion_and_j5q}
 
 
 class PionJob:
@@ -101,19 +114,19 @@ class PionJob:
     def _parameters(self) -> dict[str, Any]:
         quark = self.quark
         couplings = {key: np.squeeze(getattr(quark, key)).tolist() for key in ACTIONS[quark.action].defaults}
-        masses = {"kappa": quark.kappa or 1 / (2 * quark.bare_mass + 8), "mass": quark.bare_mass}
-        return {"action": quark.action, **masses, **couplings, "tol": quark.tol}
+        kappa = {"kappa": quark.kappa or 1 / (2 * quark.bare_mass + 8)} if quark.action == "wilson" else {}
+        return {"action": quark.action, **kappa, "mass": quark.bare_mass, **couplings, "tol": quark.tol}
 
     def _measure(self, loaded: Configuration, seconds: dict[str, float]) -> tuple[dict[str, Any], dict[str, Any]]:
         U, boundary = loaded.U, loaded.U.boundary
         x, y, z, t = site = self.source or (0, 0, 0, boundary.source_time)
         boundary.check_quark_time("--source", t)
         D = Operators(U)[self.quark]
-        S = D.solve(point_source(U.lattice, site), self.quark.tol, solver=self.solver)
+        origin = (x, y, z, 0 if boundary.is_open else t)
+        correlators = _CORRELATORS.get(self.quark.action, _pion)(D, site, origin, self.quark.tol, self.solver)
         report = D.last_solve
         seconds["setup"] += report.setup_seconds
         seconds["solve"] += report.solve_seconds
-        correlators = {"pion": meson(S, S, origin=(x, y, z, 0 if boundary.is_open else t)).real}
         if not np.isfinite(list(correlators.values())).all():
             raise ConvergenceError("the correlator is not finite")
         return correlators, {

@@ -18,10 +18,14 @@ LARGEST = 1e6  # of kappa, of its inverse and of the mass
 def command(
     files: Annotated[list[Path], typer.Argument(help="Gauge files, in any format that `info` reads.")],
     kappa: Annotated[float | None, typer.Option(help="The hopping parameter. Give this or --mass.")] = None,
-    mass: Annotated[float | None, typer.Option(help="The bare mass, 1/(2 kappa) - 4.")] = None,
-    action: Annotated[str, typer.Option(help="The quark action: wilson.")] = "wilson",
+    mass: Annotated[float | None, typer.Option(help="The bare mass. For Wilson quarks it is 1/(2 kappa) - 4.")] = None,
+    action: Annotated[str, typer.Option(help="The quark action: wilson or mobius.")] = "wilson",
     csw: Annotated[float | None, typer.Option(help="The clover coefficient. Default: 0, for Wilson quarks.")] = None,
     cf: Annotated[float | None, typer.Option(help="The quarks' improvement at open boundaries. Default: 1.")] = None,
+    m5: Annotated[float | None, typer.Option(help="The height of the domain wall. Default: 1.8.")] = None,
+    ls: Annotated[int | None, typer.Option(help="The even extent of the fifth dimension. Default: 12.")] = None,
+    b: Annotated[float | None, typer.Option(help="Möbius's b. Default: 1.5. Shamir's action has 1.")] = None,
+    c: Annotated[float | None, typer.Option(help="Möbius's c. Default: 0.5. Shamir's action has 0.")] = None,
     source: Annotated[
         str | None, typer.Option(metavar="X,Y,Z,T", help="Default: the origin, or 0,0,0,T/2 on an open field.")
     ] = None,
@@ -34,7 +38,7 @@ def command(
 ) -> None:
     """The pion correlator of each gauge file. Time counts from the point source, or on an open field from its edge."""
     start = time.perf_counter()
-    couplings: dict[str, Any] = {"csw": csw, "cf": cf}
+    couplings: dict[str, Any] = {"csw": csw, "cf": cf, "m5": m5, "ls": ls, "b": b, "c": c}
     _check_options(kappa, mass, couplings, tol, solver)
     site = None if source is None else parse_numbers("--source", source, 4)
     from quarkstream.lattice.ranks import world
@@ -42,7 +46,7 @@ def command(
     from quarkstream.workflow.spectrum import PionJob
 
     extents = None if dims is None else parse_dims(dims)
-    couplings["csw"] = None if csw is None else (csw,)
+    couplings |= {key: (couplings[key],) for key in ("csw", "b", "c") if couplings[key] is not None}
     quark = Quark(action=action.lower(), kappa=kappa, mass=mass, **couplings)
     job = PionJob(files, quark, source=site, tol=tol, solver=solver, device=device, dims=extents, out=out)
     with progress_bars():

@@ -32,6 +32,16 @@ def _for_each_slice(name: str, values: Any, ls: int) -> np.ndarray:
     return np.broadcast_to(numbers if numbers.imag.any() else numbers.real, ls)
 
 
+def checked_parameters(m5: float, ls: int, **coefficients: Any) -> tuple[Any, ...]:
+    """m5, ls, and an array over the slices for each of `coefficients`."""
+    m5, ls = finite("m5", m5), whole_number("ls", ls, 2, MOST_SLICES)
+    if ls % 2:
+        raise InputError(f"ls must be even, not {ls}")
+    if m5 <= 0:
+        raise InputError(f"m5 must be positive, not {m5}: the Wilson operator inside has the mass -m5")
+    return m5, ls, *(_for_each_slice(name, values, ls) for name, values in coefficients.items())
+
+
 class Mobius(WilsonHopping):
     """Domain-wall quarks: D = (b Dw + 1) + (c Dw - 1) L, where Dw has the mass -m5 (docs/domain-wall.md).
 
@@ -58,12 +68,8 @@ class Mobius(WilsonHopping):
         nu: float = 1.0,
     ) -> None:
         super().__init__(U, boundary, xi0, nu)
-        self.mass, self.m5, self.ls = finite("mass", mass), finite("m5", m5), whole_number("ls", ls, 2, MOST_SLICES)
-        if self.ls % 2:
-            raise InputError(f"ls must be even, not {ls}")
-        if self.m5 <= 0:
-            raise InputError(f"m5 must be positive, not {m5}: the Wilson operator inside has the mass -m5")
-        self.b, self.c = _for_each_slice("b", b, self.ls), _for_each_slice("c", c, self.ls)
+        self.mass = finite("mass", mass)
+        self.m5, self.ls, self.b, self.c = checked_parameters(m5, ls, b=b, c=c)
         if not (self.b + self.c).all():
             raise InputError("b + c must not be zero")
         self.site_inverse(F64)  # refuses singular matrices now

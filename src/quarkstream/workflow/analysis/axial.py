@@ -22,7 +22,7 @@ def pcac_masses(axial: np.ndarray, pion: np.ndarray, ca: float) -> np.ndarray:
     return np.asarray((slope + ca * curvature) / (2 * pion[1:-1]))
 
 
-def _designs(t: np.ndarray, period: int, is_open: bool, window: tuple[int, int] | None) -> list[Design]:
+def plateau_designs(t: np.ndarray, period: int, is_open: bool, window: tuple[int, int] | None) -> list[Design]:
     """A constant and the cutoff effect of an excited state, ever farther from the source and an open edge."""
     if window:
         return [((window[0] <= t) & (t <= window[1]), np.ones((len(t), 1)))]
@@ -52,7 +52,7 @@ def _finding(data: Data, axial: Tag, pion: Tag, choices: Choices) -> Finding | N
     if not len(t := np.arange(2, last + 1)):  # the derivative on slice 1 touches the source
         return None
     masses = jackknife(partial(pcac_masses, ca=choices.ca), folded(A, odd["image"]), folded(P, even["image"]))[:, t - 1]
-    designs = _designs(t, data.dims[3], data.is_open, choices.window)
+    designs = plateau_designs(t, data.dims[3], data.is_open, choices.window)
     values: dict[str, Value] = {"m_pcac": average_coefficient(masses, designs, data.estimator)}
     fits = [fit_tag(data, tag, choices.window, choices.states) for tag in dict.fromkeys([pion, *[same] * has_constant])]
     if all(np.isfinite(fit.mass) for fit in fits):

@@ -15,6 +15,7 @@ from quarkstream.workflow.analysis.choices import Choices, Offers
 from quarkstream.workflow.analysis.data import Data, read_data, without_copies
 from quarkstream.workflow.analysis.dispersion import dispersion_findings
 from quarkstream.workflow.analysis.levels import level_findings
+from quarkstream.workflow.analysis.residual_mass import residual_mass_findings
 from quarkstream.workflow.analysis.reweighting import Factors, reweighted
 from quarkstream.workflow.analysis.scales import scale_findings
 from quarkstream.workflow.analysis.three_point import three_point_findings
@@ -27,6 +28,7 @@ ANALYSES: dict[str, Callable[[Data, Choices], Offers]] = {
     "levels": level_findings,
     "dispersion": dispersion_findings,
     "axial": axial_findings,
+    "residual_mass": residual_mass_findings,
     "three_point": three_point_findings,
     "scales": scale_findings,
 }
