@@ -231,6 +231,14 @@ def test_gpts_mobius_quarks(published, device):
     assert np.allclose(ward.axial, entry["computed_here"]["conserved_axial"], rtol=1e-5)
 
 
+def test_a_simulated_chip_mixes_the_slices_on_its_cores():
+    chip, cpu = (operator(device) for device in ("sunway", "cpu"))
+    psi = oracle.spinor(DIMS, columns=LS)
+    products = [(D @ qs.Field.from_numpy(psi, lattice=D.lattice, element=SPINOR)).to_numpy() for D in (chip, cpu)]
+    assert error(*products) < 1e-14
+
+
+@pytest.mark.slow
 def test_a_simulated_chip_solves_as_the_cpu_does():
     chip, cpu = (operator(device, mass=0.8) for device in ("sunway", "cpu"))
     assert error(chip.solve(point(chip), 1e-4).to_numpy(), cpu.solve(point(cpu)).to_numpy()) < 1e-3

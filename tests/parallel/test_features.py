@@ -12,3 +12,9 @@ def test_unequal_boxes_agree_with_one_rank(device, name, tmp_path):
     expected = compute(name, tmp_path, device)
     for result in on_ranks((1, 1, 2, 3), lambda: compute(name, tmp_path, device)):
         assert error(result, expected) < 1e-13
+
+
+def test_domain_wall_quarks_agree_with_one_rank(device, tmp_path):
+    expected = compute("mobius", tmp_path, device)
+    for result in on_ranks((1, 1, 1, 2), lambda: compute("mobius", tmp_path, device)):
+        assert error(result, expected) < 1e-10

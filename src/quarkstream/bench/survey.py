@@ -19,7 +19,7 @@ from quarkstream.devices.cache import cache_directory
 from quarkstream.lattice import GaugeField
 
 # These take long to compile for each number of columns, so that each number gets a process.
-_ITERATIONS = ("solves", "multigrid-solves", "multishift", "low-modes")
+_ITERATIONS = ("solves", "multigrid-solves", "multishift", "low-modes", "mobius-ward")
 SURVEY = (
     *("start", "heatbath", "loops", "flow", "stout", "ape", "hyp", "gauge-fixing", "gauge-force"),
     *("fields", "arrays", "files", "propagator-files", "operators", "sources", "smearing", "hadrons", "three-point"),

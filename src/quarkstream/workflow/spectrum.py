@@ -25,13 +25,13 @@ from quarkstream.workflow.results import SPECTRUM_FORMAT
 _LEAST_BYTES_PER_SITE = 3 * 576 + 3 * 2304  # links, as read and as the hop wants them; source, solution and residual
 
 
-def _pion(D: Operator, site: Sequence[int], origin: Sequence[int], tol: float, solver: str) -> dict[str, Any]:
-    S = D.solve(point_source(D.lattice, site), tol, solver=solver)
+def _pion(D: Operator, site: Sequence[int], origin: Sequence[int], **options: Any) -> dict[str, Any]:
+    S = D.solve(point_source(D.lattice, site), **options)
     return {"pion": meson(S, S, origin=origin).real}
 
 
-def _pion_and_j5q(D: Operator, site: Sequence[int], origin: Sequence[int], tol: float, solver: str) -> dict[str, Any]:
-    ward = ward_identity(D, point_source(D.lattice, site), tol, origin=origin, solver=solver)
+def _pion_and_j5q(D: Operator, site: Sequence[int], origin: Sequence[int], **options: Any) -> dict[str, Any]:
+    ward = ward_identity(D, point_source(D.lattice, site), origin=origin, **options)
     return {"pion": ward.pp, "j5q": ward.j5q}
 
 
@@ -123,7 +123,9 @@ class PionJob:
         boundary.check_quark_time("--source", t)
         D = Operators(U)[self.quark]
         origin = (x, y, z, 0 if boundary.is_open else t)
-        correlators = _CORRELATORS.get(self.quark.action, _pion)(D, site, origin, self.quark.tol, self.solver)
+        correlators = _CORRELATORS.get(self.quark.action, _pion)(
+            D, site, origin, tol=self.quark.tol, solver=self.solver
+        )
         report = D.last_solve
         seconds["setup"] += report.setup_seconds
         seconds["solve"] += report.solve_seconds

@@ -7,7 +7,7 @@ from quarkstream.bench.case import Bench, case
 from quarkstream.bench.result import Result
 from quarkstream.dirac import Mobius
 from quarkstream.lattice import Field
-from quarkstream.measure import point_source
+from quarkstream.measure import point_source, ward_identity
 
 
 def _timed(bench: Bench, name: str, mass: float, source: Field) -> Result:
@@ -36,3 +36,11 @@ def mobius_column(bench: Bench) -> Iterator[Result]:
 @case
 def mobius_propagator(bench: Bench) -> Iterator[Result]:
     yield _timed(bench, "propagator", 0.01, point_source(bench.lattice, (0, 0, 0, 0)))
+
+
+@case
+def mobius_ward(bench: Bench) -> Iterator[Result]:
+    D = Mobius(bench.U, mass=0.1, m5=1.8, ls=12)
+    yield bench.time(
+        "Möbius column with its Ward identity", ward_identity, lambda: D, lambda: bench.quark(1), iterates=True
+    )
