@@ -84,7 +84,8 @@ class Matrices:
         pytest.param("open", clover(2, csw=0, xi0=2.0), qs.Splitting(), id="wilson", marks=pytest.mark.slow),
     ],
 )
-def test_each_force_is_the_derivative_of_its_action(device, boundary, quark, splitting):
+def test_each_force_is_the_derivative_of_its_action(device, monkeypatch, boundary, quark, splitting):
+    monkeypatch.setattr(qs.hmc.pseudofermions, "ACTION_TOL", 1e-12)  # a difference magnifies its error
     U = field_with(boundary, device, (4, 4, 4, 8) if boundary == "open" else DIMS)
     dynamics, terms = drawn(U, quark, splitting)
     for term in terms:
@@ -106,6 +107,7 @@ def test_three_ranks_find_the_forces_of_one(device):
         assert error(found, expected) < 1e-8
 
 
+@pytest.mark.slow
 def test_the_terms_weigh_the_determinant():
     """For a nearby field, the mean of exp(-dS) over the pseudofermions is the ratio of determinants."""
     U = field_with("periodic", dims=(2, 2, 2, 4))
@@ -150,14 +152,14 @@ def test_a_failed_solve_is_tried_again_or_ends_the_run_with_the_chain_intact(mon
     plan = qs.Plan((qs.Level(("q.0", "q.site", "gauge"), 3),))
     U = field_with("periodic", dims=DIMS)
     chain, healthy = (qs.HMC(U, WILSON, {"q": clover(2)}, seed=1, length=0.1, plan=plan) for _ in range(2))
-    expected, solve, calls = healthy.step(), qs.hmc.pseudofermions.solve, iter(range(1000))
+    expected, solve, calls = healthy.step(), qs.hmc.pseudofermions.solve_even_odd, iter(range(1000))
 
     def failing(*arguments, **options):
         if 3 <= next(calls) < 3 + failures:
             raise qs.ConvergenceError("stalled")
         return solve(*arguments, **options)
 
-    monkeypatch.setattr(qs.hmc.pseudofermions, "solve", failing)
+    monkeypatch.setattr(qs.hmc.pseudofermions, "solve_even_odd", failing)
     if failures == 1:
         made = chain.step()
         assert made.plaquette == pytest.approx(expected.plaquette, abs=1e-7) and "stalled" in made.notes[0]

@@ -55,14 +55,30 @@ class Derived(Memo):
 
     fingerprint = b""  # of the links that the items come from
     generation = 0  # it changes when items have had to move
+    # Whether to record renewals. That takes as much memory again, and recipes that only launch kernels.
+    replays = False
 
     def renew(self, action: Any) -> bool:
         """False if an item has changed its form, so that recorded launches cannot go on using it."""
         recipes = [key for key in self.items if isinstance(key, Recipe)]
-        return all(_overwrite(self.items[key], key.function(action, *key.arguments)) for key in recipes)
+        return all(self._renewed(action, key) for key in recipes)
+
+    def _renewed(self, action: Any, key: Recipe) -> bool:
+        item = self.items[key]
+        if not (action.shared.replays and _has_buffer(item)):
+            return _overwrite(item, key.function(action, *key.arguments))
+        if program := self.items.get(("renewal", key)):
+            program()
+            return True
+        with self.device.record(run=True) as self.items["renewal", key]:
+            return _overwrite(item, key.function(action, *key.arguments))
 
     def forget(self) -> None:
         self.items = {key: item for key, item in self.items.items() if key == "reports"}
+
+
+def _has_buffer(item: Any) -> bool:
+    return any(map(_has_buffer, item)) if isinstance(item, tuple | list) else isinstance(item, Buffer)
 
 
 def _overwrite(old: Any, new: Any) -> bool:

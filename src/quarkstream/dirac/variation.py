@@ -7,7 +7,7 @@ import numpy as np
 
 from quarkstream.devices import Buffer, Kernel, Program, Scalars
 from quarkstream.dirac.action import Action
-from quarkstream.dirac.stencil import Hop, Masked, apply_hop
+from quarkstream.dirac.stencil import Hop, Masked, Multiple, apply_hop
 from quarkstream.kernel.algebra import inner
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.numbers import Real
@@ -54,6 +54,12 @@ def log_determinant(D: Action) -> float:
     return float(total.get()[0])
 
 
+def divided(D: Action, y: Field) -> Field:
+    """A†⁻¹ y."""
+    apply_site_term(y, out := y.like(), Masked(D.site_inverse(F64), D.space.mask), True, -1 / D.hop_factor)
+    return out
+
+
 def _accumulate(x: Site, part: np.ndarray, out: TracedArray) -> None:
     out[x] = out[x] + part
 
@@ -94,23 +100,29 @@ class Variation:
             blas.clear(field)
 
     def add_product(self, D: Action, weight: float, y: Field, x: Field) -> None:
-        """The gradient of `weight` Re y† M x at fixed odd fields, summed over their columns.
+        """`weight` Re y† A dM x, for fields on odd sites, summed over their columns.
 
-        That is Y† (hop_factor dH X + dA Z), where D X and D† Y vanish on even sites, X = x and A† Y = y on odd ones,
-        and Z = B H X.
+        That is Y† (hop_factor dH X + dA B H X), where X and Y extend x and y so that D X and D† Y vanish on even sites.
         """
         if x.columns not in self._vectors:
             self._vectors[x.columns] = [D.space.vector(F64, x.columns) for _ in range(2 + self.has_site_term)]
         X, Y, *Z = self._vectors[x.columns]
         even, odd = D.lattice.parity[EVEN], D.lattice.parity[ODD]
-        hop, inverse = D.hopping(F64, x.columns), Masked(D.site_inverse(F64), D.space.mask)
         blas.copy(X, x, over=odd)
-        apply_site_term(y, Y, inverse, True, -weight / D.hop_factor)
-        apply_hop(X, hop, x, False, inverse, over=even)
-        apply_hop(Y, hop, Y, True, inverse, over=even)
-        if Z:
-            blas.copy(Z[0], X, over=even)
-            apply_hop(Z[0], hop, X, False, inverse, over=odd)
+        apply_site_term(y, Y, Multiple(float(weight)), False, 1)
+
+        def extension() -> Program:
+            hop, inverse = D.hopping(F64, x.columns), Masked(D.site_inverse(F64), D.space.mask)
+            with self._device.record() as program:
+                apply_hop(X, hop, X, False, inverse, over=even)
+                apply_hop(Y, hop, Y, True, inverse, over=even)
+                if Z:
+                    blas.copy(Z[0], X, over=even)
+                    apply_hop(Z[0], hop, X, False, inverse, over=odd)
+            return program
+
+        D.update(thorough=False)
+        D.workspace(("extension", X), 0, extension)()
         term, own_hop = D.site_term_of(self._site), D.hopping_with(self._links)
 
         def overlaps() -> list[Scalars]:

@@ -262,4 +262,4 @@ def _finer(plan: Plan) -> Plan:
 
 
 def _surer(plan: Plan) -> Plan:
-    return replace(plan, quarks={name: replace(own, solver="bicgstab") for name, own in plan.quarks.items()})
+    return replace(plan, quarks={name: replace(own, multigrid=0) for name, own in plan.quarks.items()})

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,21 +20,44 @@ from quarkstream.hmc.terms import GAUGE
 Levels = tuple[Level, ...]
 _DETOUR_COST = 0.6  # in forces: its solves are rough, and give the next ones a good guess
 _DRIFT_COST = 0.5  # in gauge forces
-_QUARK_SCHEMES: tuple[SchemeName, ...] = ("force-gradient", "omf4", "omf2")
+_SCHEMES: tuple[SchemeName, ...] = ("force-gradient", "omf4", "omf2")
 _MOST_STEPS = 2000
+
+
+class _Law(NamedTuple):
+    """The error of a step h is `size` h^order ω^(order - 1) |F|, and more once h ω nears `reach`."""
+
+    size: float
+    reach: float
+
+    def error(self, amplitude: float, turn: float) -> float:
+        return self.size * amplitude * (1 + (turn / self.reach) ** 4)
+
+
+# Fitted to runs with the Wilson and Iwasaki actions, and with clover quarks in several splittings. A quark force holds
+# long loops, and so more overtones than its rate shows.
+_GAUGE_LAWS = {"omf2": _Law(0.013, 1.5), "omf4": _Law(7e-5, 0.9), "force-gradient": _Law(2.9e-3, 1.35)}
+_QUARK_LAWS = {"omf2": _Law(0.013, 1.0), "omf4": _Law(5.6e-4, 0.7), "force-gradient": _Law(5e-3, 0.55)}
+_STIFF_LAWS = {"omf2": _Law(0.013, 1.5), "omf4": _Law(3e-4, 1.5), "force-gradient": _Law(4e-3, 2.2)}
+
+
+def _variance(probe: Probe, scheme: SchemeName, h: float) -> float:
+    order, turn = SCHEMES[scheme].order, h * probe.rate
+    smooth = probe.force * h * turn ** (order - 1)
+    if probe.name == GAUGE:
+        return _GAUGE_LAWS[scheme].error(smooth, turn) ** 2
+    # Low modes of a light quark are a few stiff springs, which the rate of the whole force hides.
+    stiff = probe.stiffness * h**4 / (h * probe.frequency or 1) ** (4 - order)
+    return _QUARK_LAWS[scheme].error(smooth, turn) ** 2 + _STIFF_LAWS[scheme].error(stiff, h * probe.frequency) ** 2
 
 
 def spread(levels: Levels, probes: Sequence[Probe], length: float) -> float:
     """The standard deviation of dH, but for a factor that the run measures."""
     by_name, variance, time = {probe.name: probe for probe in probes}, 0.0, length
     for level in levels:
-        scheme, h = SCHEMES[level.scheme], time / level.steps
-        for probe in map(by_name.__getitem__, level.terms):
-            turn = h * probe.rate
-            variance += (
-                scheme.error * probe.force * h * turn ** (scheme.order - 1) * (1 + (turn / scheme.reach) ** 4)
-            ) ** 2
-        time = h * max(scheme.drifts)
+        h = time / level.steps
+        variance += sum(_variance(by_name[name], level.scheme, h) for name in level.terms)
+        time = h * max(SCHEMES[level.scheme].drifts)
     return sqrt(variance)
 
 
@@ -54,11 +78,11 @@ def cost(levels: Levels, probes: Sequence[Probe]) -> float:
 def arrangements(probes: Sequence[Probe]) -> Iterator[Levels]:
     """The gauge force is innermost. The quarks have one level or two, and what is dear but mild goes outside."""
     quarks = [probe for probe in probes if probe.name != GAUGE]
-    quarks.sort(key=lambda probe: (probe.force * probe.rate**3) ** 2 / max(probe.cost, 1))
+    quarks.sort(key=lambda probe: _variance(probe, "force-gradient", 0.1) / max(probe.cost, 1))
     names = tuple(probe.name for probe in quarks)
     for cut in range(max(len(names), 1)):
         groups = [group for group in (names[:cut], names[cut:], (GAUGE,)) if group]
-        for schemes in product(_QUARK_SCHEMES, repeat=len(groups)):
+        for schemes in product(_SCHEMES, repeat=len(groups)):
             yield tuple(Level(group, 1, scheme) for group, scheme in zip(groups, schemes))
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from quarkstream.arguments import LEAST_TOL, Between, SolverName
+from quarkstream.arguments import LEAST_TOL, Between
 from quarkstream.errors import InputError
 from quarkstream.hmc.schemes import SchemeName
 
@@ -22,13 +22,13 @@ class Splitting:
     """A quark's pairs of flavours are ratios up the ladder of heavier `masses`.
 
     `range` holds the spectrum of M†M, for its other flavours. `tolerances` are those of the solves for forces: one
-    for all, or one for each ratio and then the rational term.
+    for all, or one for each ratio and then the rational term. The lightest `multigrid` masses are solved by it.
     """
 
     masses: tuple[float, ...] = ()
     range: tuple[Annotated[float, Between(1e-16, 1e9)], Annotated[float, Between(1e-16, 1e9)]] | None = None
     tolerances: tuple[Annotated[float, Between(LEAST_TOL, 1e-2)], ...] = (1e-6,)
-    solver: SolverName = "auto"
+    multigrid: Annotated[int, Between(0, 100)] = 0
 
     def __post_init__(self) -> None:
         if self.range and self.range[0] >= self.range[1]:

@@ -5,16 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from quarkstream.dirac.action import Action
-from quarkstream.dirac.variation import apply_site_term, log_determinant
-from quarkstream.hmc.guesses import Guesses
+from quarkstream.dirac.variation import apply_site_term, divided, log_determinant
 from quarkstream.hmc.phase_space import Draws
 from quarkstream.hmc.rational import Fractions, power_of
+from quarkstream.hmc.solves import solve_even_odd
 from quarkstream.hmc.terms import Term
 from quarkstream.kernel.ir import F64
-from quarkstream.lattice import ODD, Field, blas
+from quarkstream.lattice import Field, blas
 from quarkstream.lattice.random import fill_with_gaussians
-from quarkstream.solvers.driver import solve
-from quarkstream.solvers.maps import LinearMap
 from quarkstream.solvers.multishift import multishift_cg
 
 if TYPE_CHECKING:
@@ -34,11 +32,6 @@ class QuarkTerm(Term):
         noise = space.vector(F64, columns)
         fill_with_gaussians(noise, draws.key, draws.first_column(self.name), space.mask)
         return noise
-
-    def _count(self, A: LinearMap) -> None:
-        assert A.last_solve
-        self.iterations += A.last_solve.iterations
-        self.residual = max(self.residual, A.last_solve.residual)
 
 
 class SiteDeterminant(QuarkTerm):
@@ -62,60 +55,52 @@ class Ratio(QuarkTerm):
 
     def __init__(self, quark: Flavours, rung: int, mass: float | None, heavier: float | None, columns: int) -> None:
         super().__init__(str(rung), quark)
-        self.mass, self.heavier, self.columns = mass, heavier, columns
-        self._guesses = Guesses(), Guesses()  # for M and M†
+        self.rung, self.mass, self.heavier, self.columns = rung, mass, heavier, columns
+        self._guesses: dict[bool, tuple[float, Field]] = {}  # for M and for the adjoint, with their times
 
     def forget(self) -> None:
-        for guesses in self._guesses:
-            guesses.clear()
+        self._guesses = {}
 
     def draw(self, draws: Draws) -> float:
-        self.forget()
         noise = self._noise(draws, self.columns)
         self._phi = self.quark.operator(self.mass).even_odd @ noise
         if self.heavier is not None:
-            self._phi = self._solve(self.heavier, self._phi, ACTION_TOL, Guesses())
-        self._guesses[0].add(noise, self.quark.sea.space)
+            self._phi = self._solved(self.quark.operator(self.heavier), self.rung + 1, self._phi, ACTION_TOL, None)
+        self._guesses = {False: (self.quark.sea.space.time, noise)}
         return float(noise.norm2().sum())
 
     def _solution(self, tol: float) -> Field:
         source = self._phi if self.heavier is None else self.quark.operator(self.heavier).even_odd @ self._phi
-        return self._solve(self.mass, source, tol, self._guesses[0])
+        return self._solve(source, tol, adjoint=False)
 
     def action(self) -> float:
         return float(self._solution(ACTION_TOL).norm2().sum())
 
     def add_gradient(self, slack: float) -> None:
         tol = min(self.tol * slack, _LOOSEST_TOL)
-        x = self._solution(tol)
-        y = self._solve(self.mass, x, tol, self._guesses[1], adjoint=True)
-        self.variation.add_product(self.quark.operator(self.mass), -2.0, y, x)
+        x, D = self._solution(tol), self.quark.operator(self.mass)
+        # M† = A† N A†⁻¹, where N is the even-odd operator of D†. So this is A†⁻¹ M†⁻¹ x.
+        y = self._solve(divided(D, x), tol, adjoint=True)
+        self.variation.add_product(D, -2.0, y, x)
         if self.heavier is not None:
-            self.variation.add_product(self.quark.operator(self.heavier), 2.0, y, self._phi)
+            heavier = self.quark.operator(self.heavier)
+            apply_site_term(y, undivided := y.like(), D.site_term, True, 1)
+            self.variation.add_product(heavier, 2.0, divided(heavier, undivided), self._phi)
 
-    def _solve(self, mass: float | None, rhs: Field, tol: float, guesses: Guesses, adjoint: bool = False) -> Field:
-        """M⁻¹ rhs is the odd part of D⁻¹ A rhs, and M†⁻¹ rhs that of A† D†⁻¹ rhs. On D, a solve can use multigrid."""
-        D: Action = self.quark.operator(mass)
-        source, out, space = Field.zeros(D.lattice, D.element, F64, rhs.columns), rhs.like(), self.quark.sea.space
-        odd, guess = D.lattice.parity[ODD], guesses.predict(space)
-        if adjoint:
-            blas.copy(source, rhs, over=odd)
-        else:
-            apply_site_term(rhs, source, D.site_term, False, 1)
-        if guess is not None:
-            guess, known = Field.zeros(D.lattice, D.element, F64, rhs.columns), guess
-            blas.copy(guess, known, over=odd)
+    def _solve(self, rhs: Field, tol: float, adjoint: bool) -> Field:
+        """Only a solution from the same moment serves as a guess. Earlier ones would act like friction."""
+        D, now = self.quark.operator(self.mass), self.quark.sea.space.time
+        time, guess = self._guesses.get(adjoint, (now, None))
+        solution = self._solved(D.adjoint if adjoint else D, self.rung, rhs, tol, guess if time == now else None)
+        self._guesses[adjoint] = now, solution
+        return solution
+
+    def _solved(self, D: Action, rung: int, rhs: Field, tol: float, guess: Field | None) -> Field:
         with self.quark.sea.timing(f"solves of {self.name}"):
-            solver = self.quark.solver(mass)
-            found = solve(D.adjoint if adjoint else D, source, tol, solver=solver, guess=guess, every_slice=False)
-        self._count(D)
-        self.quark.note(mass, D.last_solve)
-        blas.copy(out, found)
-        guesses.add(out, space)
-        if adjoint:
-            out, known = rhs.like(), out
-            apply_site_term(known, out, D.site_term, True, 1)
-        return out
+            solved = solve_even_odd(D, rhs, tol, guess, self.quark.solver(rung))
+        self.iterations, self.decades = self.iterations + solved.products, self.decades + solved.decades
+        self.residual = max(self.residual, solved.residual)
+        return solved.solution
 
 
 class Rational(QuarkTerm):
@@ -137,7 +122,9 @@ class Rational(QuarkTerm):
         M = self.quark.operator().even_odd
         with self.quark.sea.timing(f"solves of {self.name}"):
             found = multishift_cg(M, source, fractions.shifts, tol)
-        self._count(M)
+        assert M.last_solve
+        self.iterations += M.last_solve.iterations
+        self.residual = max(self.residual, M.last_solve.residual)
         return found
 
     def _times_power(self, exponent: float, source: Field) -> Field:
@@ -161,6 +148,6 @@ class Rational(QuarkTerm):
         fractions = self._fractions(-self.power, max(tol, ACTION_TOL))
         for weight, x in zip(fractions.weights, self._solutions(fractions, self._phi, tol)):
             if D.even_odd.is_positive:
-                self.variation.add_product(D, -weight, x, x)
+                self.variation.add_product(D, -weight, divided(D, x), x)
             else:
-                self.variation.add_product(D, -2 * weight, D.even_odd @ x, x)
+                self.variation.add_product(D, -2 * weight, divided(D, D.even_odd @ x), x)

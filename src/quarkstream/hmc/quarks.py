@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import cycle
 
-from quarkstream.arguments import SolverName, real_number, require_type, whole_number
+from quarkstream.arguments import real_number, require_type, whole_number
 from quarkstream.dirac.action import Action
 from quarkstream.errors import InputError
 from quarkstream.hmc.phase_space import PhaseSpace
@@ -16,12 +16,11 @@ from quarkstream.hmc.sea import MakeOperator, Sea, Timing
 from quarkstream.hmc.spectrum import spectral_ends
 from quarkstream.hmc.terms import Term
 from quarkstream.solvers.maps import positive
-from quarkstream.solvers.report import SolveReport
 
 Range = tuple[float, float]
 _ROOM_BELOW, _ROOM_ABOVE = 16.0, 1.5  # factors by which a new range exceeds the spectrum; at their roots it is widened
 _MOST_RUNGS = 6
-_TOP_OF_LADDER = 0.75  # the singular value of M at which a further ratio would gain nothing
+_TOP_OF_LADDER = 1.0  # the singular value of M at which a further ratio would gain nothing
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Flavours:
 
     def __init__(self, name: str, quark: SeaQuark, sea: Sea) -> None:
         self.name, self.sea, self._make = name, sea, quark.operator
-        self.splitting, self.used_multigrid = Splitting(), False
+        self.splitting = Splitting()
         self._operators: dict[float | None, Action] = {}
         D = self.operator()
         power = quark.flavours / D.tastes  # of det D
@@ -65,13 +64,8 @@ class Flavours:
             self._operators[mass] = self._operators[None].with_mass(mass=mass)  # type: ignore[attr-defined]
         return self._operators[mass]
 
-    def solver(self, mass: float | None) -> SolverName:
-        """Heavier masses take multigrid only where it pays, once the lightest has set it up."""
-        return "auto" if mass is not None and self.splitting.solver == "multigrid" else self.splitting.solver
-
-    def note(self, mass: float | None, report: SolveReport | None) -> None:
-        if mass is None and report:
-            self.used_multigrid = report.solver == "multigrid"
+    def solver(self, rung: int) -> str:
+        return "multigrid" if rung < self.splitting.multigrid else "krylov"
 
     def forget(self) -> None:
         self._operators = {}

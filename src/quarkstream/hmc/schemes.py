@@ -12,10 +12,6 @@ class Scheme(NamedTuple):
     kicks: tuple[float, ...]
     drifts: tuple[float, ...]
     order: int
-    # For the tuner: a force F that changes at the rate ω adds about `error` h^order ω^(order - 1) |F| to the spread of
-    # dH, and more once h ω nears `reach`. Both are fitted to runs with the Wilson and Iwasaki actions.
-    error: float
-    reach: float
     # The middle kick takes its force from links that this times h² of the force has moved (Yin and Mawhinney).
     detour: float = 0.0
 
@@ -24,12 +20,12 @@ class Scheme(NamedTuple):
 _LAMBDA = 0.1931833275037836
 _R1, _R2, _R3, _R4 = 0.08398315262876693, 0.2539785108410595, 0.6822365335719091, -0.03230286765269967
 SCHEMES: dict[SchemeName, Scheme] = {
-    "leapfrog": Scheme((0.5, 0.5), (1.0,), 2, 0.16, 1.0),
-    "omf2": Scheme((_LAMBDA, 1 - 2 * _LAMBDA, _LAMBDA), (0.5, 0.5), 2, 0.013, 1.5),
+    "leapfrog": Scheme((0.5, 0.5), (1.0,), 2),
+    "omf2": Scheme((_LAMBDA, 1 - 2 * _LAMBDA, _LAMBDA), (0.5, 0.5), 2),
     "omf4": Scheme(
-        (_R1, _R3, 0.5 - _R1 - _R3, 0.5 - _R1 - _R3, _R3, _R1), (_R2, _R4, 1 - 2 * (_R2 + _R4), _R4, _R2), 4, 7e-5, 0.9
+        (_R1, _R3, 0.5 - _R1 - _R3, 0.5 - _R1 - _R3, _R3, _R1), (_R2, _R4, 1 - 2 * (_R2 + _R4), _R4, _R2), 4
     ),
-    "force-gradient": Scheme((1 / 6, 2 / 3, 1 / 6), (0.5, 0.5), 4, 2.9e-3, 1.35, 1 / 24),
+    "force-gradient": Scheme((1 / 6, 2 / 3, 1 / 6), (0.5, 0.5), 4, 1 / 24),
 }
 
 

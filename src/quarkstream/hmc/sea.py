@@ -15,6 +15,7 @@ from quarkstream.lattice import GaugeField, gradient
 
 Timing = Callable[[str], AbstractContextManager[None]]
 MakeOperator = Callable[[GaugeField], Action]
+_PYTHON_BOUND = 2**19  # sites, up to which launching the renewal of an operator is slow beside running it
 
 
 class Sea(Sector):
@@ -52,6 +53,7 @@ class Sea(Sector):
         """Drop what solvers have learnt. Operators must then be asked for anew."""
         self.follow()
         self._first = self._made(self._make)
+        self._first.shared.replays = self.space.lattice.local_volume <= _PYTHON_BOUND
 
     def follow(self) -> None:
         if self._version != self.space.version:

@@ -19,6 +19,7 @@ class Term(ABC):
     solves = False
     tol = 1e-6  # of the solves for its force
     iterations = 0
+    decades = 0.0  # that the iterations have gained
     residual = 0.0
 
     def draw(self, draws: Draws) -> float:

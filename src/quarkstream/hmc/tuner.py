@@ -12,14 +12,15 @@ from quarkstream import progress
 from quarkstream.hmc import model
 from quarkstream.hmc.dynamics import Dynamics
 from quarkstream.hmc.phase_space import Draws
-from quarkstream.hmc.plan import Plan, Splitting
+from quarkstream.hmc.plan import Plan
 from quarkstream.hmc.probing import Probe, probe
+from quarkstream.hmc.splitting import best_splitting
 
 # Terms are probed after these numbers of trajectories, and an automatic thermalisation ends at one of them.
 STAGES = (0, 4, 10, 20, 35, 60, 100, 150, 220, 320, 460, 650, 1000)
 _LEAST_AUTOMATIC = 60
 _TRIAL = 20  # trajectories in which the last choice of levels is tried, if there are enough
-_SAMPLES = 40
+_SAMPLES, _KEPT = 40, 6  # of dH: at most, and from before the latest probes
 _LARGEST_DH = 6.0  # any more is as surely rejected
 _PRIOR = (0.8,)  # the mean size of a unit Gaussian: the model as it stands
 
@@ -42,29 +43,20 @@ class Tuner:
         return not self.probes or (done in STAGES and room)
 
     def probed(self, dynamics: Dynamics, draws: Draws, quenched: bool = False) -> tuple[Tuner, Plan]:
-        """Split each quark's determinant more finely for as long as that pays, given the others' splitting."""
-        found = {"": [probe(dynamics, dynamics.gauge, draws)]}
-        chosen: dict[str, Splitting] = {}
+        """Each quark is split in turn, given those before it."""
+        probes, chosen, allowed = [probe(dynamics, dynamics.gauge, draws)], {}, self.allowed
+
+        def merit(more: list[Probe]) -> float:
+            every = [*probes, *more]
+            return model.merit(model.best_levels(every, self.length, allowed), every, self.length, allowed)
+
         for done, (name, flavours) in enumerate(() if quenched else dynamics.quarks.items()):
             progress.report("tuning", done / len(dynamics.quarks))
-            others, best = [one for probes in found.values() for one in probes], np.inf
-            known: dict[object, Probe] = {}
-            for splitting in flavours.splittings():
-                terms = flavours.split(splitting)
-                known |= {term: probe(dynamics, term, draws) for term in terms if term not in known}
-                probes = [known[term] for term in terms]
-                levels = model.best_levels([*others, *probes], self.length, self.allowed)
-                if (merit := model.merit(levels, [*others, *probes], self.length, self.allowed)) > 0.97 * best:
-                    break
-                best, found[name] = merit, probes
-                chosen[name] = replace(
-                    splitting,
-                    tolerances=tuple(one.tol for one in probes if one.tol),
-                    solver="multigrid" if flavours.used_multigrid else "auto",
-                )
+            chosen[name], own = best_splitting(dynamics, flavours, draws, merit)
+            probes += own
         progress.report("tuning", 1)
-        every = tuple(one for probes in found.values() for one in probes)
-        return replace(self, probes=every), Plan(model.best_levels(every, self.length, self.allowed), chosen)
+        plan = Plan(model.best_levels(probes, self.length, allowed), chosen)
+        return replace(self, probes=tuple(probes), ratios=self.ratios[-_KEPT:]), plan
 
     def after(self, plan: Plan, delta_h: float, done: int) -> Tuner:
         """Early trajectories are far from equilibrium, and soon forgotten."""

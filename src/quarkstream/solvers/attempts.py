@@ -25,7 +25,7 @@ class Attempt(NamedTuple):
     column_bytes: float
 
 
-def _hessenberg(M: LinearMap, steps: int) -> np.ndarray:
+def hessenberg_of(M: LinearMap, steps: int) -> np.ndarray:
     """Of M and a random vector."""
 
     def fit() -> np.ndarray:
@@ -39,7 +39,7 @@ def _hessenberg(M: LinearMap, steps: int) -> np.ndarray:
 
 def polynomial_roots(M: LinearMap, degree: int) -> list[complex]:
     """Of the GMRES polynomial for a random vector."""
-    hessenberg = _hessenberg(M, max(degree, DEGREE))
+    hessenberg = hessenberg_of(M, max(degree, DEGREE))
     return M.remember(("roots", degree), lambda: gmres_roots(hessenberg, degree))
 
 
@@ -47,7 +47,7 @@ def early_rate(M: LinearMap) -> float:
     """The decades that each of that polynomial's last four products gains, or infinity if it needs fewer."""
     if len(polynomial_roots(M, DEGREE)) < DEGREE:
         return np.inf
-    left = gmres_residuals(_hessenberg(M, DEGREE))
+    left = gmres_residuals(hessenberg_of(M, DEGREE))
     return float(np.log10(left[-5] / left[-1]) / 4)
 
 

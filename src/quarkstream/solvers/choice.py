@@ -35,6 +35,10 @@ _CPU = Costs(Cost(0.1, 15, 22), Cost(100, 44_000, 0), Cost(7, 560, 380))
 _CRITICAL_RATE, _SLOWING = 0.029, 0.47
 
 
+def device_costs(lattice: Lattice) -> Costs:
+    return _GPU if lattice.device.is_gpu else _CPU
+
+
 def _optimism(lattice: Lattice) -> float:
     """How much a rate seen early flatters BiCGStab. It slows down among many low modes, and speeds up after a few."""
     return min(max(0.5 + 0.2 * log(lattice.volume / 8**4, 2), 0.5), 1.5)
@@ -46,7 +50,7 @@ class Forecast:
     def __init__(
         self, lattice: Lattice, columns: int, batches: int, tol: float, has_setup: bool, credit: float
     ) -> None:
-        costs = _GPU if lattice.device.is_gpu else _CPU
+        costs = device_costs(lattice)
         self.tol, self.batches, self._optimism = tol, batches, _optimism(lattice)
         self._product, self._decade = costs.product.of(lattice, columns), costs.decade.of(lattice, columns)
         self._setup = 0 if has_setup else max(costs.setup.of(lattice) - credit, 0)

@@ -1,0 +1,77 @@
+"""Plaquettes of whole ensembles against other codes'. Each takes minutes on a CPU; run them with -m slow."""
+
+import gc
+import json
+from functools import partial
+
+import numpy as np
+import psutil
+import pytest
+
+import quarkstream as qs
+from quarkstream.workflow.analysis import gamma_method
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def ensembles(data):
+    return {entry["id"]: entry for entry in json.loads((data / "references_hmc.json").read_text())["ensembles"]}
+
+
+def quark(flavours, **options):
+    return qs.SeaQuark(flavours, partial(qs.WilsonClover, **options))
+
+
+def mean_of(series):
+    return np.mean(series), gamma_method([str(n) for n in range(len(series))])(np.array(series)).error
+
+
+def check(U, gauge, quarks, trajectories, expected):
+    chain = qs.HMC(U, gauge, quarks, seed=1)
+    thermalisation, made = len(chain.thermalise()), list(chain.run(trajectories))
+    plaquette, weight = mean_of([one.plaquette for one in made]), mean_of([np.exp(-one.delta_h) for one in made])
+    acceptance = np.mean([one.accepted for one in made])
+    print(f"{plaquette=}, {expected=}, exp(-dH) = {weight}, {acceptance=}, {thermalisation=}, {chain.plan}")
+    assert abs(plaquette[0] - expected[0]) < 3 * np.hypot(plaquette[1], expected[1])
+    assert abs(weight[0] - 1) < 3 * weight[1] and acceptance > 0.75
+
+
+@pytest.mark.parametrize(
+    ("name", "flavours", "trajectories"),
+    [
+        ("tm_nf2_wilson_4444", [2], 2000),
+        ("clover_nf2_4444", [2], 1500),
+        ("clover_nf2_4444", [1, 1], 600),
+        ("openqcd_clover_nf2_8888", [2], 250),
+        pytest.param("wilson_nf2_12x24", [2], 500, marks=pytest.mark.gpu),
+        pytest.param("wilson_nf2_24x32_k15825", [2], 200, marks=pytest.mark.gpu),
+    ],
+    ids=str,
+)
+def test_two_flavours(ensembles, name, flavours, trajectories):
+    entry = ensembles[name]
+    (pair,) = entry["quarks"]
+    options = {"kappa": pair["kappa"], "csw": pair["csw"], "twisted_mass": pair["mu"]}
+    quarks = {f"q{number}": quark(count, **options) for number, count in enumerate(flavours)}
+    U, gauge = qs.unit_gauge(qs.Lattice(entry["dims_xyzt"])), qs.GaugeAction.named("wilson", entry["gauge"]["beta"])
+    check(U, gauge, quarks, trajectories, entry["values"]["plaquette"])
+
+
+def test_two_plus_one_flavours_with_open_boundaries():
+    """The value is from 2,000 trajectories of length 1.5 by openQCD 2.4.2, with Zolotarev's function of degree 8."""
+    quarks = {"light": quark(2, kappa=0.136, csw=1.6, cf=0.9), "strange": quark(1, kappa=0.130, csw=1.6, cf=0.9)}
+    U = qs.unit_gauge(qs.Lattice((4, 4, 4, 8)), boundary="open")
+    check(U, qs.GaugeAction.named("symanzik", 4.0, cG=1.1), quarks, 1000, (0.56616, 0.00028))
+
+
+def test_memory_does_not_grow():
+    quarks = {"q": quark(3, kappa=0.12, csw=1.5)}
+    chain = qs.HMC(qs.unit_gauge(qs.Lattice((4, 4, 4, 4))), qs.GaugeAction(5.7), quarks, seed=1, thermalisation=20)
+    held = []
+    for trajectories in (50, 500):
+        for _ in chain.run(trajectories):
+            pass
+        held.append(psutil.Process().memory_info().rss)
+    print(held, len(gc.get_objects()))
+    assert held[1] < held[0] + 20e6
