@@ -248,7 +248,7 @@ class PacketNetwork:
     def _forward(self, packet: _Packet) -> None:
         """The packet has reached a switch, or a chip that passes it on."""
         packet.hop += 1
-        self.flow_control.pass_on(packet, *packet.path[packet.hop - 1 : packet.hop + 1], self.now)
+        self.flow_control.pass_on(packet, packet.path[packet.hop - 1], packet.path[packet.hop], self.now)
 
     def _resume(self, wire: Wire) -> None:
         if wire in self._port_of:
