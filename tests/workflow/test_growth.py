@@ -10,6 +10,7 @@ import pytest
 from threaded import on_ranks
 
 import quarkstream as qs
+from quarkstream.workflow import actions, hadrons
 
 DIMS = (2, 2, 2, 4)
 JOB = """configurations = "c.*"
@@ -118,6 +119,28 @@ def test_each_quark_has_its_own_action_and_tolerance(solves):
     operators = qs.WilsonClover(qs.stout_smear(U, 0.1), mass=0.5, csw=0.5), qs.WilsonClover(U, mass=0.3, csw=1.5)
     expected = qs.meson(*(D.solve(qs.point_source(U.lattice, origin)) for D in operators), origin=origin)
     assert oracle.error(found["positions/pion.h-l.s.point"][1, 0], expected) < 1e-9
+
+
+def test_an_action_with_another_element_has_its_own_sources_and_hadrons(monkeypatch, cli):
+    def column(lattice, kind, site, *_):
+        return qs.point_source(lattice, site, spin=0, colour=0)
+
+    def norms(names, lines, time_boundary, momenta, origin):
+        return np.ones((len(names), len(momenta), DIMS[3])) * lines[0].norm2()
+
+    def make(U, quark, boundary):
+        return qs.WilsonClover(U, mass=quark.mass)
+
+    toy = actions.ActionKind({}, make, lambda D, quark: D.with_mass(mass=quark.mass), "column", column)
+    family = hadrons.Family(["pion"], lambda _, quarks: zip(quarks, quarks), norms, True, "column")
+    monkeypatch.setitem(actions.ACTIONS, "toy", toy)
+    monkeypatch.setattr(hadrons, "FAMILIES", (*hadrons.FAMILIES, family))
+    found = run(JOB + 'action.csw = 1\nquarks.t = { action = "toy", mass = 0.3 }')
+    assert [key for key in found if "correlators" in key] == [f"correlators/pion.{q}-{q}.s.point" for q in "lt"]
+    U = qs.load_gauge("c.0", "cpu")
+    S = qs.WilsonClover(U, mass=0.3).solve(column(U.lattice, "point", (1, 0, 1, 3)))
+    assert found["correlators/pion.t-t.s.point"][0] == pytest.approx(S.norm2()[0])
+    assert "toy takes no csw" in cli("spectrum", "c.0", "--action", "toy", "--mass", 0.3, "--csw", 1, fails=True)
 
 
 def test_a_deleted_file_keeps_its_results_while_the_rest_grow():

@@ -225,7 +225,7 @@ def test_changes_never_mix(job, calls):
         (JOB + "[solver]\ntol = 1e-5", "solver.tol"),
         (JOB.replace("c.*", "c.1?"), "has results for cönf s/c.8"),
         ("dims = [4, 2, 4, 4]\n" + JOB, "lattice of 4x4x2x4"),
-        (f'output = "{NAMES[0]}"\n' + JOB, "not HDF5"),
+        (f'output = "{NAMES[0]}"\n' + JOB, "holds a gauge field"),
     ):
         job.write_text(changed)
         with pytest.raises(qs.InputError, match=cause):

@@ -7,11 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
+
+from quarkstream import measure
 from quarkstream.arguments import Between
 from quarkstream.dirac.mobius.action import MOST_SLICES, Mobius, checked_parameters
 from quarkstream.dirac.wilson import WilsonClover, bare_mass
 from quarkstream.errors import InputError
-from quarkstream.lattice import GaugeField
+from quarkstream.lattice import Field, GaugeField, Lattice
 from quarkstream.workflow.links import LinkSmearing, smear_links
 from quarkstream.workflow.schema import Positive, Tolerance, unknown
 
@@ -65,8 +68,12 @@ class Quark(Couplings):
             raise InputError(f"the action {self.action} takes a mass, and no kappa")
         bare_mass(self.kappa, self.mass)
         for key in (entry.name for entry in fields(Couplings)):
-            if getattr(self, key) is not None and key not in ACTIONS[self.action].defaults:
+            if getattr(self, key) is not None and key not in self.kind.defaults:
                 raise InputError(f"the action {self.action} takes no {key}")
+
+    @property
+    def kind(self) -> "ActionKind":
+        return ACTIONS[self.action]
 
     @property
     def bare_mass(self) -> float:
@@ -76,17 +83,35 @@ class Quark(Couplings):
         """With every key that its action takes."""
         couplings = {
             key: next(value for value in (getattr(self, key), getattr(shared, key), default) if value is not None)
-            for key, default in ACTIONS[self.action].defaults.items()
+            for key, default in self.kind.defaults.items()
         }
         quark = replace(self, **couplings, tol=self.tol or tol, link_smearing=self.link_smearing or link_smearing)
-        ACTIONS[self.action].check(quark)
+        self.kind.check(quark)
         return quark
 
 
+def _spinor_source(lattice: Lattice, kind: str, site: Sequence[int], seed: int = 0, hit: int = 0) -> Field:
+    if kind == "point":
+        return measure.point_source(lattice, site)
+    if kind == "wall":
+        return measure.wall_source(lattice, site[3])
+    return measure.noise_source(lattice, site[3], seed=seed, hit=hit)
+
+
+def _pion(D: Operator, source: Field, origin: Sequence[int], **solver: Any) -> dict[str, np.ndarray]:
+    S = D.solve(source, **solver)
+    return {"pion": measure.meson(S, S, origin=origin).real}
+
+
 class ActionKind(NamedTuple):
+    """The defaults suit any action whose solutions are Wilson-like propagators."""
+
     defaults: Mapping[str, Any]  # of the couplings that it takes
     make: Callable[[GaugeField, Any, Sequence[float]], Operator]  # from links, a completed quark and boundary phases
     with_mass: Callable[[Operator, Any], Operator]  # for a quark that differs only in its masses
+    element: str = "spinor"  # quarks form hadrons with those of the same element, in the families for that element
+    source: Callable[..., Field] = _spinor_source
+    spectrum: Callable[..., dict[str, np.ndarray]] = _pion  # the solve and the correlators of `quarkstream spectrum`
     oscillating: bool = False  # whether its correlators have states with (-1)^t
     check: Callable[[Any], object] = lambda quark: None  # refuses a completed quark before any links are read
 
@@ -107,6 +132,11 @@ def _mobius(U: GaugeField, quark: Any, boundary: Sequence[float]) -> Mobius:
     return Mobius(U, mass=quark.mass, boundary=boundary, xi0=quark.xi0, nu=quark.nu, **_fifth_dimension(quark))
 
 
+def _pion_and_j5q(D: Mobius, source: Any, origin: Sequence[int], **solver: Any) -> dict[str, np.ndarray]:
+    ward = measure.ward_identity(D, source, origin=origin, **solver)
+    return {"pion": ward.pp, "j5q": ward.j5q}
+
+
 ACTIONS = {
     "wilson": ActionKind(
         {"csw": (0.0,), "xi0": 1.0, "nu": 1.0, "cf": 1.0, "twisted_mass": 0.0},
@@ -117,6 +147,7 @@ ACTIONS = {
         {"m5": 1.8, "ls": 12, "b": (1.5,), "c": (0.5,), "b_imag": (0.0,), "c_imag": (0.0,), "xi0": 1.0, "nu": 1.0},
         _mobius,
         lambda D, quark: D.with_mass(mass=quark.mass),
+        spectrum=_pion_and_j5q,
         check=_fifth_dimension,
     ),
 }
@@ -131,11 +162,10 @@ class Operators:
 
     def __getitem__(self, quark: Quark) -> Operator:
         if quark not in self._made:
-            kind = ACTIONS[quark.action]
             if alike := [D for other, D in self._made.items() if _but_for_masses(other) == _but_for_masses(quark)]:
-                self._made[quark] = kind.with_mass(alike[0], quark)
+                self._made[quark] = quark.kind.with_mass(alike[0], quark)
             else:
-                self._made[quark] = kind.make(smear_links(self._U, quark.link_smearing), quark, self._boundary)
+                self._made[quark] = quark.kind.make(smear_links(self._U, quark.link_smearing), quark, self._boundary)
         return self._made[quark]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from quarkstream import measure
 from quarkstream.lattice import Field
 from quarkstream.workflow.correlators import WARD, Pass, Tag, domain_wall_quarks, kept_files, passes, struck_lines, tags
-from quarkstream.workflow.hadrons import NUCLEONS, family_of, gamma_pairs
+from quarkstream.workflow.hadrons import NUCLEONS, families_of, gamma_pairs, is_meson
 from quarkstream.workflow.job import ThreePoint
 from quarkstream.workflow.kept import Line
 from quarkstream.workflow.positions import Position, positions
@@ -21,7 +21,9 @@ def measure_correlators(quarks: Quarks, sheet: Sheet) -> None:
     job = quarks.job
     for solves in passes(job):
         holes = {tag: sheet.missing(f"{solves.prefix}positions/{tag}") for tag in tags(job, solves.source)}
-        for place, position in enumerate(positions(job.sources[solves.source], sheet.record)[: solves.length]):
+        places = list(enumerate(positions(job.sources[solves.source], sheet.record)[: solves.length]))
+        # Solvers learn as they go, so the loose solves that get corrected must not always be the first.
+        for place, position in sorted(places, key=lambda place: place[1]) if solves.is_loose else places:
             _Origin(quarks, sheet, solves, place, position).fill([tag for tag in holes if holes[tag][place]])
 
 
@@ -67,7 +69,7 @@ class _Origin:
         return found
 
     def _lines(self, hadron: str, flavours: tuple[str, ...]) -> list[Line]:
-        is_mirrored = family_of(hadron).is_meson and self.job.is_boosted(self.source.smearing)
+        is_mirrored = is_meson(hadron) and self.job.is_boosted(self.source.smearing)
         return [
             Line(quark, self.solves.source, self.position, self.solves.is_loose, is_mirrored and place == 0)
             for place, quark in enumerate(flavours)
@@ -76,12 +78,13 @@ class _Origin:
     def _two_points(self, wanted: list[Tag], sink: str) -> None:
         together, smeared = defaultdict(list), dict[tuple[Line, bool], Field]()
         for tag in wanted:
-            together[family_of(tag.hadron).contract, tag.quarks].append(tag)
+            element = self.job.quarks[tag.quarks[0]].kind.element
+            together[families_of(tag.hadron)[element].contract, tag.quarks].append(tag)
         for (contract, flavours), some in together.items():
             hadrons, momenta = (
                 list(dict.fromkeys(each)) for each in zip(*((tag.hadron, tag.momentum) for tag in some))
             )
-            is_mirrored = family_of(hadrons[0]).is_meson and self.job.is_boosted(sink)
+            is_mirrored = is_meson(hadrons[0]) and self.job.is_boosted(sink)
             ends = [(line, is_mirrored and place == 0) for place, line in enumerate(self._lines(hadrons[0], flavours))]
             for line, mirrored in ends:
                 if (line, mirrored) not in smeared:

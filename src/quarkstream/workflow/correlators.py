@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quarkstream.workflow.hadrons import NUCLEONS, family_of
+from quarkstream.workflow.hadrons import NUCLEONS, is_meson
 from quarkstream.workflow.job import Job, ThreePoint
 from quarkstream.workflow.kept import Kept, Line
 from quarkstream.workflow.positions import Position, labels, positions
@@ -50,11 +50,10 @@ def passes(job: Job) -> Iterator[Pass]:
 
 
 def tags(job: Job, source: str) -> list[Tag]:
-    by_mass = sorted(job.quarks, key=lambda quark: (job.quarks[quark].bare_mass, quark))
     return [
         Tag(hadron, quarks, source, sink, momentum)
         for sink, hadron, momentum in product(job.sources[source].sinks, job.measure.hadrons, job.measure.momenta)
-        for quarks in family_of(hadron).flavours(hadron, by_mass)
+        for quarks in job.flavours_of(hadron)
     ]
 
 
@@ -91,7 +90,7 @@ def kept_files(job: Job, checksum: str, solves: Pass, position: Position) -> dic
     source = job.sources[solves.source]
     if not source.keep:
         return {}
-    has_mesons = any(family_of(hadron).is_meson for hadron in job.hadrons_from(solves.source))
+    has_mesons = any(is_meson(hadron) for hadron in job.hadrons_from(solves.source))
     mirrors = {False, has_mesons and job.is_boosted(source.smearing)}
     lines = (
         Line(quark, solves.source, position, solves.is_loose, mirror) for quark in job.quarks for mirror in mirrors

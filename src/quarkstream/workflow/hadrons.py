@@ -44,6 +44,7 @@ class Family(NamedTuple):
     flavours: Callable[[str, list[str]], Iterable[tuple[str, ...]]]  # a hadron's choices among quarks, lightest first
     contract: Callable[..., Iterable[np.ndarray]]
     is_meson: bool = False  # then its first line is an antiquark's, and its correlator comes back round the lattice
+    element: str = "spinor"  # of its quarks' action
 
 
 def plain_name(hadron: str) -> str:
@@ -96,10 +97,13 @@ FAMILIES = (
 )
 
 
-def family_of(hadron: str) -> Family:
-    """What no family names must be a meson's gamma matrices."""
-    for family in FAMILIES:
-        if hadron in family.names:
-            return family
+def families_of(hadron: str) -> dict[str, Family]:
+    """By their quarks' element. What no family names must be a meson's gamma matrices."""
+    if named := {family.element: family for family in FAMILIES if hadron in family.names}:
+        return named
     gamma_pairs(hadron)
-    return _MESONS
+    return {_MESONS.element: _MESONS}
+
+
+def is_meson(hadron: str) -> bool:
+    return any(family.is_meson for family in families_of(hadron).values())

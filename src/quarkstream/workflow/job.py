@@ -13,7 +13,7 @@ from quarkstream.lattice.geometry import check_dims
 from quarkstream.measure import gamma_matrix
 from quarkstream.measure.smearing import smearing_steps
 from quarkstream.workflow.actions import Action, Quark
-from quarkstream.workflow.hadrons import NUCLEONS, family_of, gamma_pairs, plain_name
+from quarkstream.workflow.hadrons import NUCLEONS, families_of, gamma_pairs, is_meson, plain_name
 from quarkstream.workflow.links import LinkSmearing, SpatialLinkSmearing
 from quarkstream.workflow.schema import Count, Positive, Size, Steps, Tolerance, parse_document, unknown
 
@@ -93,7 +93,7 @@ class Measure:
 
     def __post_init__(self) -> None:
         for hadron in self.hadrons:
-            family_of(hadron)
+            families_of(hadron)
         object.__setattr__(self, "hadrons", tuple(map(plain_name, self.hadrons)))
         _distinct("hadrons", self.hadrons)
         _distinct("momenta", self.momenta)
@@ -195,7 +195,7 @@ class Job:
         for name, source in self.sources.items():
             for used in (source.smearing, *source.sinks):
                 _defined("smearing", used, f"sources.{name}", smearings)
-            if source.kind == "noise" and not all(family_of(each).is_meson for each in self.hadrons_from(name)):
+            if source.kind == "noise" and not all(is_meson(each) for each in self.hadrons_from(name)):
                 raise InputError(f"[sources.{name}]: Z4 noise gives mesons only, so measure baryons in another job")
             for quark, flavour in self.flavours.items():
                 if source.loose and source.loose.tol <= (flavour.tol or 0):
@@ -207,8 +207,19 @@ class Job:
         for name, table in (self.loops or {}).items():
             _defined("quark", table.quark, f"loops.{name}", self.quarks)
         for hadron in self.measure.hadrons if self.quarks else ():
-            if not list(family_of(hadron).flavours(hadron, list(self.quarks))):
-                raise InputError(f"[measure]: {hadron} needs two different quarks")
+            if not self.flavours_of(hadron):
+                is_few = any(map(self._alike, families_of(hadron)))
+                raise InputError(f"[measure]: {hadron} needs {'two different quarks' if is_few else 'another action'}")
+
+    def _alike(self, element: str) -> list[str]:
+        """The quarks with this element, lightest first."""
+        names = (name for name, quark in self.quarks.items() if quark.kind.element == element)
+        return sorted(names, key=lambda name: (self.quarks[name].bare_mass, name))
+
+    def flavours_of(self, hadron: str) -> list[tuple[str, ...]]:
+        """Each choice of its quarks."""
+        families = families_of(hadron).values()
+        return [quarks for family in families for quarks in family.flavours(hadron, self._alike(family.element))]
 
     def three_points_from(self, source: str) -> dict[str, ThreePoint]:
         return {name: wanted for name, wanted in (self.three_point or {}).items() if wanted.source == source}

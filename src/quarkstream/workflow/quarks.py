@@ -59,12 +59,8 @@ class Quarks:
 
     def _source(self, line: Line) -> Field:
         source, (site, hit) = self.job.sources[line.source], line.position
-        if source.kind == "point":
-            field = measure.point_source(self.lattice, site)
-        elif source.kind == "wall":
-            field = measure.wall_source(self.lattice, site[3])
-        else:
-            field = measure.noise_source(self.lattice, site[3], seed=self.noise_stream << 32 | source.seed, hit=hit)
+        make = self.job.quarks[line.quark].kind.source
+        field = make(self.lattice, source.kind, site, self.noise_stream << 32 | source.seed, hit)
         return self.smear(field, source.smearing, line.is_mirrored)
 
     def propagators(self, lines: Iterable[Line]) -> dict[Line, Field]:
@@ -79,7 +75,7 @@ class Quarks:
                 found[line] = stored[0]
                 self.reports[line.quark].append(stored[1])
                 continue
-            if (shared := line._replace(quark="")) not in sources:
+            if (shared := line._replace(quark=self.job.quarks[line.quark].kind.element)) not in sources:
                 sources.clear()
                 sources[shared] = self._source(line)
             found[line] = self.solve(line.quark, sources[shared], source.loose if line.is_loose else None)

@@ -18,24 +18,10 @@ from quarkstream.io.hdf5 import hdf5_bytes
 from quarkstream.io.load import Configuration, GaugeReader
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.ranks import world
-from quarkstream.measure import meson, point_source, ward_identity
-from quarkstream.workflow.actions import ACTIONS, Couplings, Operator, Operators, Quark
+from quarkstream.workflow.actions import Couplings, Operators, Quark
 from quarkstream.workflow.results import SPECTRUM_FORMAT
 
 _LEAST_BYTES_PER_SITE = 3 * 576 + 3 * 2304  # links, as read and as the hop wants them; source, solution and residual
-
-
-def _pion(D: Operator, site: Sequence[int], origin: Sequence[int], **options: Any) -> dict[str, Any]:
-    S = D.solve(point_source(D.lattice, site), **options)
-    return {"pion": meson(S, S, origin=origin).real}
-
-
-def _pion_and_j5q(D: Operator, site: Sequence[int], origin: Sequence[int], **options: Any) -> dict[str, Any]:
-    ward = ward_identity(D, point_source(D.lattice, site), origin=origin, **options)
-    return {"pion": ward.pp, "j5q": ward.j5q}
-
-
-_CORRELATORS = {"mobius": _pion_and_j5q}
 
 
 class PionJob:
@@ -113,7 +99,7 @@ class PionJob:
 
     def _parameters(self) -> dict[str, Any]:
         quark = self.quark
-        couplings = {key: np.squeeze(getattr(quark, key)).tolist() for key in ACTIONS[quark.action].defaults}
+        couplings = {key: np.squeeze(getattr(quark, key)).tolist() for key in quark.kind.defaults}
         kappa = {"kappa": quark.kappa or 1 / (2 * quark.bare_mass + 8)} if quark.action == "wilson" else {}
         return {"action": quark.action, **kappa, "mass": quark.bare_mass, **couplings, "tol": quark.tol}
 
@@ -122,10 +108,8 @@ class PionJob:
         x, y, z, t = site = self.source or (0, 0, 0, boundary.source_time)
         boundary.check_quark_time("--source", t)
         D = Operators(U)[self.quark]
-        origin = (x, y, z, 0 if boundary.is_open else t)
-        correlators = _CORRELATORS.get(self.quark.action, _pion)(
-            D, site, origin, tol=self.quark.tol, solver=self.solver
-        )
+        source, origin = self.quark.kind.source(U.lattice, "point", site), (x, y, z, 0 if boundary.is_open else t)
+        correlators = self.quark.kind.spectrum(D, source, origin, tol=self.quark.tol, solver=self.solver)
         report = D.last_solve
         seconds["setup"] += report.setup_seconds
         seconds["solve"] += report.solve_seconds

@@ -20,7 +20,7 @@ from quarkstream.workflow.additions import check_room, with_additions
 from quarkstream.workflow.growth import conflicts
 from quarkstream.workflow.job import Job
 from quarkstream.workflow.record import Record
-from quarkstream.workflow.results import Results, read_results
+from quarkstream.workflow.results import FORMAT, Results, read_results
 
 _MERGING_SHARE = 0.02  # of the time. A merge rewrites everything, so merges get rarer as the file grows.
 
@@ -42,7 +42,7 @@ class Store:
         """Keep other runs out, and take in what earlier ones left."""
         with naming(self.output):
             self.output.parent.mkdir(parents=True, exist_ok=True)
-            check_target(self.output)
+            check_target(self.output, FORMAT)
             self.parts.mkdir(exist_ok=True)
         with locked(self.parts / "lock", f"{self.output}: another run is writing this file"):
             try:

@@ -15,7 +15,7 @@ from quarkstream.workflow.analysis.values import Curve, Estimate, Finding
 from quarkstream.workflow.correlators import Tag
 from quarkstream.workflow.fitting import MassFit, fit_mass
 from quarkstream.workflow.fitting.masses import MIN_SIGNAL, folded
-from quarkstream.workflow.hadrons import family_of, gamma_pairs
+from quarkstream.workflow.hadrons import gamma_pairs, is_meson
 from quarkstream.workflow.statistics import Estimator, independent
 
 _DEPENDENT = 1e-10  # an eigenvalue of the normalised C(t0) below which operators are linearly dependent
@@ -98,7 +98,7 @@ def _finding(data: Data, keys: list[str], start: int, sign: int, choices: Choice
 
 
 def _has_equal_ends(hadron: str) -> bool:
-    return not family_of(hadron).is_meson or all(sink == source for sink, source in gamma_pairs(hadron))
+    return not is_meson(hadron) or all(sink == source for sink, source in gamma_pairs(hadron))
 
 
 def level_findings(data: Data, choices: Choices) -> Offers:

@@ -13,7 +13,7 @@ from quarkstream.workflow.actions import ACTIONS
 from quarkstream.workflow.analysis.data import Data
 from quarkstream.workflow.correlators import Tag
 from quarkstream.workflow.fitting import MassFit, fit_mass
-from quarkstream.workflow.hadrons import family_of, gamma_pairs
+from quarkstream.workflow.hadrons import gamma_pairs, is_meson
 
 
 def parse_tag(text: str) -> Tag:
@@ -36,7 +36,7 @@ def key(tag: Tag) -> str:
 def image(hadron: str) -> int:
     """The sign with which it comes back round the lattice. For a baryon that is another state, and so it is 0."""
     with suppress(InputError):
-        if not family_of(hadron).is_meson:
+        if not is_meson(hadron):
             return 0
         reflection = gamma_matrix("gt g5")
         product = np.matmul(*map(gamma_matrix, gamma_pairs(hadron)[0]))
