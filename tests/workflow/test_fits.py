@@ -32,10 +32,21 @@ def test_coverage(hadron, states, count):
     assert states > 1 or np.median(inflation) <= 2
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [20, 50, 200, 500])
+def test_coverage_of_a_nucleon_with_a_false_plateau(count):
+    rng, correlator = np.random.default_rng(count), spectrum([(1, 0.5), (0.8, 0.8)], 48, 0)
+    noise = covariance(correlator, 0.1, 0.25, "markov", 0)
+    fits = [qs.fit_mass(draw(rng, count, correlator, *noise), 0) for _ in range(400)]
+    pulls = np.array([(fit.mass - 0.5) / fit.error for fit in fits])
+    print(f"{np.mean(abs(pulls) < 1):.3f} within 1, {np.mean(abs(pulls) > 3):.3f} beyond 3")
+    assert_covers(pulls)
+
+
 @pytest.mark.parametrize("hadron", ["meson", "nucleon"])
 def test_coverage_quickly(hadron):
-    studies = [study(hadron, states, count, 20) for states in (1, 2, 3) for count in (20, 300)]
-    assert_covers(np.concatenate([pulls for pulls, _ in studies]))
+    studies = [study(hadron, states, count, 80 if states == 1 else 20) for states in (1, 2, 3) for count in (20, 300)]
+    assert_covers(np.concatenate([pulls[:20] for pulls, _ in studies]))
     assert np.median([inflation for _, inflation in studies[:2]]) <= 2
 
 

@@ -5,6 +5,7 @@ import numpy as np
 _FOLDS = 10
 _SHRINKAGES = np.array([1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 1])
 _LEAST_TO_VALIDATE = 6
+_SMOOTHING = 1.5  # slices
 
 
 def _candidates(samples: np.ndarray) -> np.ndarray:
@@ -12,7 +13,10 @@ def _candidates(samples: np.ndarray) -> np.ndarray:
     measured = np.atleast_2d(np.cov(samples.T)) + 1e-12 * np.eye(samples.shape[1])
     scatter = np.sqrt(np.diag(measured))
     neighbours = np.clip(np.diag(measured, 1) / (scatter[1:] * scatter[:-1]), 1e-3, 1 - 1e-6)
-    distance = np.append(0, np.cumsum(-np.log(neighbours)))
+    # Each correlation is a noisy estimate, and the true ones change slowly with time.
+    near = np.exp(-0.5 * (np.subtract.outer(*[np.arange(len(neighbours))] * 2) / _SMOOTHING) ** 2)
+    unexplained = near @ np.sqrt(1 - neighbours**2) / near.sum(axis=1)
+    distance = np.append(0, np.cumsum(-0.5 * np.log1p(-(unexplained**2))))
     markov = np.exp(-abs(distance[:, None] - distance)) * np.outer(scatter, scatter)
     return np.asarray(measured + _SHRINKAGES[:, None, None] * (markov - measured))
 

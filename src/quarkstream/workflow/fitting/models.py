@@ -20,10 +20,10 @@ _GAPS = (
     {1.5: 1.0},
 )
 _GAP_SPREADS = (0.3, 0.5, 0.5)
-_STATE_PROBABILITIES = (0.15, 0.2, 0.3, 0.35)
+_STATE_PROBABILITIES = (0.125, 0.25, 0.3, 0.325)
 # An excited state's share of the first slice: the prior's mean and width, and its probability. It is positive where
 # sink and source are alike, and mostly where they are not.
-_SHARES = {(0.25, 0.15): 0.95, (0.0, 0.6): 0.05}
+_SHARES = {(0.25, 0.13): 0.95, (0.0, 0.6): 0.05}
 
 
 @dataclass(frozen=True)
