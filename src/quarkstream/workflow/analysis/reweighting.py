@@ -55,9 +55,11 @@ def reweighted(data: Data, factors: Factors) -> Data:
     elif isinstance(factors, str | os.PathLike):
         factors = _read(Path(factors))
     weights = np.asarray(_by_name(factors, data.names) if isinstance(factors, Mapping) else factors)
-    if weights.shape != data.weights.shape or weights.dtype.kind not in "iuf":
+    if weights.dtype.kind not in "iuf":
+        raise InputError("reweighting factors must be real numbers")
+    if weights.shape != data.weights.shape:
         raise InputError(
-            f"there must be a real reweighting factor for each of {len(data.names)} configurations, not {weights.size}"
+            f"there must be one reweighting factor for each of {len(data.names)} configurations, not {weights.size}"
         )
     if not np.isfinite(weights).all():
         raise InputError(f"the reweighting factor of {data.names[np.argmin(np.isfinite(weights))]} is not finite")
