@@ -33,7 +33,7 @@ from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import ODD, Boundary, Field, GaugeField
 from quarkstream.solvers.driver import solve
-from quarkstream.solvers.maps import Adaptor, LinearMap
+from quarkstream.solvers.maps import Adaptor, LinearMap, Shifted
 from quarkstream.solvers.operator import FunctionOperator, Operator, store
 from quarkstream.solvers.space import SomeField, Space
 from quarkstream.solvers.system import System
@@ -96,6 +96,11 @@ class Action(LinearMap):
 
     def prepare_site(self, U: GaugeField) -> Any:
         """The fields of the site term that no mass enters, in double precision."""
+        return None
+
+    @property
+    def even_odd_shifted(self) -> Shifted | None:
+        """For actions whose mass only shifts the even-odd form."""
         return None
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -294,6 +299,14 @@ class EvenOdd(Adaptor):
     @property
     def space(self) -> Space:
         return self.inner.space._replace(sites=self.lattice.parity[ODD])
+
+    @property
+    def shifted(self) -> Shifted | None:
+        return self.inner.even_odd_shifted
+
+    @property
+    def fastest(self) -> Type:
+        return F32 if self.shifted else self.inner.fastest  # its scale may be beyond 16 bits
 
     def bind(self, precision: Type, columns: int) -> SchurOperator:
         D, space = self.inner, self.space

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from quarkstream.arguments import require_type
 from quarkstream.devices.memo import Item, Memo, Workspaces
@@ -28,6 +28,14 @@ if TYPE_CHECKING:
     from quarkstream.solvers.multigrid.capability import Coarsenable
 
 
+class Shifted(NamedTuple):
+    """A map written as scale (base + shift). The base is positive, of moderate norm, and shared by other shifts."""
+
+    base: LinearMap
+    shift: float
+    scale: float
+
+
 class LinearMap(ABC):
     """A map of a space of fields onto itself. `linear_map` makes one from a function, and every `Action` is one."""
 
@@ -44,6 +52,20 @@ class LinearMap(ABC):
 
     @abstractmethod
     def bind(self, precision: Type, columns: int) -> Operator: ...
+
+    def bind_compact(self, columns: int) -> Operator:
+        """In single-precision arithmetic, on coefficients and scratch space that may be stored in fewer bits."""
+        return self.bind(F32, columns)
+
+    @property
+    def shifted(self) -> Shifted | None:
+        """If a positive map has this form, its spectrum has a known floor, and other shifts share its low modes."""
+        return None
+
+    @property
+    def version(self) -> Hashable:
+        """It changes when the map does."""
+        return None
 
     @property
     def fastest(self) -> Type:
