@@ -1,5 +1,6 @@
 """Krylov methods, eigensolvers and multigrid, for any linear map. The same code runs on every device."""
 
+from quarkstream.solvers.deflation.storage import find_low_modes, load_low_modes, save_low_modes
 from quarkstream.solvers.driver import bicgstab, cg
 from quarkstream.solvers.eigen import Eigenpairs, eigenpairs, normal_eigenpairs
 from quarkstream.solvers.maps import LinearMap, linear_map
@@ -15,7 +16,10 @@ __all__ = [
     "bicgstab",
     "cg",
     "eigenpairs",
+    "find_low_modes",
     "linear_map",
+    "load_low_modes",
     "multishift_cg",
     "normal_eigenpairs",
+    "save_low_modes",
 ]

@@ -1,6 +1,6 @@
 """The Krylov methods for a linear map, from the fastest to the surest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16, F32, F64, Type
+from quarkstream.solvers.deflation.plan import Plan
+from quarkstream.solvers.krylov.flexible_cg import PolynomialCG
 from quarkstream.solvers.krylov.arnoldi import arnoldi, gmres_residuals, gmres_roots
 from quarkstream.solvers.krylov.bicgstab import BiCGStab
 from quarkstream.solvers.krylov.cg import ConjugateGradient, NormalEquations
@@ -23,6 +25,7 @@ class Attempt(NamedTuple):
     description: str
     make: Callable[[int], Method]  # for a number of columns
     column_bytes: float
+    setup: Hashable = None  # what else its methods hold
 
 
 def hessenberg_of(M: LinearMap, steps: int) -> np.ndarray:
@@ -76,6 +79,20 @@ def _with_squared_polynomial(M: LinearMap) -> Attempt:
 
     size = _bytes(M, method.vectors, F32) + _bytes(M, method.narrow_vectors, precision)
     return Attempt(f"CG with a {8 * precision.bytes}-bit polynomial", make, size)
+
+
+def planned_attempts(plan: Plan, deflates: bool) -> list[Attempt]:
+    """For a map with a shifted form. They come before its `krylov_attempts`."""
+    size = _bytes(plan.M.base, PolynomialCG.vectors, F32)
+    return [
+        Attempt(
+            "CG with a polynomial" + (" and low modes" if modes else ""),
+            partial(PolynomialCG, *plan.M, polynomial=plan.polynomial(modes), modes=modes),
+            size,
+            modes,
+        )
+        for modes in ([plan.modes, None] if deflates and plan.modes else [None])
+    ]
 
 
 def _plain(

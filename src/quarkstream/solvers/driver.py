@@ -42,7 +42,7 @@ def solve(
         raise InputError(f"unknown solver {solver!r}: choose {', '.join(SOLVERS)}")
     A.update()
     norms = source_norms(A.space, source)
-    strategy = Strategy(A, solver, tol)
+    strategy = Strategy(A, solver, tol, source.columns)
     lattice, report = A.lattice, strategy.report
     least = F64.bytes * source.columns * A.space.reals + strategy.fixed_bytes() + strategy.column_bytes()
     require_memory(lattice, least, "the solve")

@@ -8,10 +8,11 @@ from functools import partial
 import numpy as np
 
 from quarkstream.errors import ConvergenceError, InputError
-from quarkstream.solvers.attempts import early_rate, krylov_attempts
+from quarkstream.solvers.attempts import early_rate, krylov_attempts, planned_attempts
+from quarkstream.solvers.deflation.plan import Plan
 from quarkstream.solvers.choice import Forecast
 from quarkstream.solvers.krylov.method import Method
-from quarkstream.solvers.maps import LinearMap
+from quarkstream.solvers.maps import LinearMap, Shifted
 from quarkstream.solvers.memory import fits, require_memory
 from quarkstream.solvers.multigrid.capability import Coarsenable, coarsenable
 from quarkstream.solvers.multigrid.hierarchy import Multigrid
@@ -41,13 +42,23 @@ class _Learnt:
 class Strategy:
     """The methods to try on each batch, in order."""
 
-    def __init__(self, A: LinearMap, solver: str | Multigrid, tol: float) -> None:
+    def __init__(self, A: LinearMap, solver: str | Multigrid, tol: float, columns: int = 1) -> None:
         self.A, self.solver, self.tol, self.report = A, solver, tol, SolveReport()
         self.multigrid = solver if isinstance(solver, Multigrid) else None
         self.krylov = krylov_attempts(A.reduced, "auto" if self.multigrid else str(solver))
         self._learnt = A.memo.get("auto", _Learnt) if A.coarsenable else _Learnt(False)
         if solver == "multigrid" or (solver == "auto" and self._learnt.multigrid_pays):
             self._set_up()
+        if solver in ("auto", "cg") and (shifted := A.reduced.shifted):
+            self._plan(shifted, columns)
+
+    def _plan(self, M: Shifted, columns: int) -> None:
+        require_memory(self.A.lattice, self.fixed_bytes() + 3 * self.column_bytes(), "the solve")
+        started, plan = time.perf_counter(), Plan(M, columns, self.tol)
+        if self.solver == "auto" and (count := plan.deflate()):
+            self.report.notes.append(f"found {count} low modes")
+            self.report.setup_seconds += time.perf_counter() - started
+        self.krylov[:0] = planned_attempts(plan, deflates=self.solver == "auto")
 
     @property
     def D(self) -> Coarsenable:
@@ -118,7 +129,7 @@ class Strategy:
             size = columns * attempt.column_bytes
             if attempt is not self.krylov[0]:
                 require_memory(self.A.lattice, size, attempt.description)
-            key, make = (attempt.description, columns), partial(attempt.make, columns)
+            key, make = (attempt.description, attempt.setup, columns), partial(attempt.make, columns)
             yield attempt.description, partial(self.A.workspace, key, size, make)
 
     def _by_krylov(self, refinement: Refinement, batches: int) -> bool:

@@ -12,6 +12,7 @@ from quarkstream.dirac.action import ANTIPERIODIC, Action
 from quarkstream.dirac.derived import Recipe, in_precision
 from quarkstream.dirac.links import Form
 from quarkstream.dirac.staggered.hop import Phased, Stored, hop, phased, stored
+from quarkstream.dirac.staggered.masses import solve_masses
 from quarkstream.dirac.staggered.smearing import smear
 from quarkstream.dirac.staggered.square import HopSquared
 from quarkstream.errors import InputError
@@ -68,6 +69,8 @@ class Staggered(Action):
         """The operator at another mass. At the same epsilon, it shares this one's links and low modes."""
         epsilon = self.naik_epsilon if naik_epsilon is None else self._checked_epsilon(naik_epsilon)
         return self.replace(mass=real_number("mass", mass), naik_epsilon=epsilon)
+
+    solve_masses = solve_masses
 
     def site_term_of(self, prepared: None) -> float:
         return 2 * self.mass
