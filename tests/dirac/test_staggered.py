@@ -39,7 +39,9 @@ def test_gauge_covariance():
     assert abs(array(product) - g @ array(qs.Staggered(U, mass=0.1) @ chi)).max() < 1e-12
 
 
-@pytest.mark.parametrize("singular_values", [(1, 1, 1), (9, 3, 1e-6), (1, 0.7, 3e-8), (1, 2e-4, 1e-4), (1e-3, 1e-4, 1e-5)])
+@pytest.mark.parametrize(
+    "singular_values", [(1, 1, 1), (9, 3, 1e-6), (1, 0.7, 3e-8), (1, 2e-4, 1e-4), (1e-3, 1e-4, 1e-5)]
+)
 def test_nearly_singular_links_are_projected_rightly(singular_values):
     lattice = qs.Lattice((4, 4, 4, 8), "cpu")
     left, right = (qs.random_gauge(lattice, 2, seed).to_numpy() * np.exp(1j * seed) for seed in (1, 2))

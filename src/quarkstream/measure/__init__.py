@@ -10,6 +10,7 @@ from quarkstream.measure.multiplets import DECUPLET, OCTET, baryon
 from quarkstream.measure.sequential import meson_sequential_source, nucleon_sequential_source
 from quarkstream.measure.smearing import gaussian_smear
 from quarkstream.measure.sources import momentum_source, noise_source, point_source, wall_source
+from quarkstream.measure.staggered import corner_wall_source, spin_taste_source, staggered_meson, staggered_nucleon
 from quarkstream.measure.sums import slice_sums
 from quarkstream.measure.two_point import meson, mesons
 from quarkstream.solvers.eigen import Eigenpairs, normal_eigenpairs
@@ -21,6 +22,7 @@ __all__ = [
     "Eigenpairs",
     "baryon",
     "conserved_current",
+    "corner_wall_source",
     "gamma_matrix",
     "gaussian_smear",
     "laplacian_eigenpairs",
@@ -36,6 +38,9 @@ __all__ = [
     "point_source",
     "quark_loops",
     "slice_sums",
+    "spin_taste_source",
+    "staggered_meson",
+    "staggered_nucleon",
     "three_point",
     "wall_source",
     "ward_identity",

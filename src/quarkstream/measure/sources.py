@@ -1,6 +1,7 @@
 """Point, wall, momentum and noise sources.
 
-Each takes a lattice, or a gauge field. Given an open field, it keeps off the edges, where quarks vanish.
+Each takes a lattice, or a gauge field. Given an open field, it keeps off the edges, where quarks vanish. With
+`staggered`, a source has no spin: it is a Field of colour vectors, with a column for each colour.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from quarkstream.devices import Buffer, Kernel, Sites
 from quarkstream.errors import InputError
 from quarkstream.kernel.algebra import where
 from quarkstream.kernel.ir import F64, NO_SITE
-from quarkstream.kernel.storage import COMPLEX
+from quarkstream.kernel.storage import COLOUR_VECTOR, COMPLEX
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Boundary, Field, GaugeField, Lattice, Propagator, Spinor
 from quarkstream.lattice.random import Key, RandomNumbers, random_key
@@ -59,17 +60,24 @@ class Profile:
 @Kernel
 def _diagonal(x: Site, out: Any, profile: Any, first_entry: Any) -> None:
     value, entry = Profile.at(x, profile), x.column + first_entry
-    out[x] = [[where(entry == 3 * spin + colour, value, 0) for colour in range(3)] for spin in range(4)]
+    shape = out.element.shape
+    out[x] = np.array([where(entry == index, value, 0) for index in range(prod(shape))]).reshape(shape)
 
 
 def _diagonal_source(
-    boundary: Boundary, time: int | None, values: np.ndarray, spin: int | None, colour: int | None
+    boundary: Boundary, time: int | None, values: np.ndarray, spin: int | None, colour: int | None, staggered: bool
 ) -> Field:
-    if (spin is None) != (colour is None):
+    if staggered and spin is not None:
+        raise InputError("a staggered source has no spin")
+    if not staggered and (spin is None) != (colour is None):
         raise InputError("give both spin and colour for one Spinor, or neither for a Propagator")
-    entry = 0 if spin is None else 3 * whole_number("spin", spin, most=3) + whole_number("colour", colour, most=2)
+    entry = 3 * whole_number("spin", 0 if spin is None else spin, most=3)
+    entry += whole_number("colour", 0 if colour is None else colour, most=2)
     profile = Profile(boundary, time, values)
-    source = (Propagator if spin is None else Spinor).empty(boundary.lattice)
+    if staggered:
+        source = Field.empty(boundary.lattice, COLOUR_VECTOR, columns=3 if colour is None else 1)
+    else:
+        source = (Propagator if spin is None else Spinor).empty(boundary.lattice)
     _diagonal(source, profile.arguments, np.uint32(entry))
     return source
 
@@ -80,6 +88,7 @@ def point_source(
     *,
     spin: int | None = None,
     colour: int | None = None,
+    staggered: bool = False,
 ) -> Field:
     """The unit matrix at the site (x, y, z, t), as a Propagator. With `spin` and `colour`, that column as a Spinor.
 
@@ -89,11 +98,17 @@ def point_source(
     lattice = boundary.lattice
     position = check_site("position", (0, 0, 0, boundary.source_time) if position is None else position, lattice)
     x, y, z = (np.arange(lattice.local_dims[mu]) + lattice.origin[mu] == position[mu] for mu in range(3))
-    return _diagonal_source(boundary, position[3], z[:, None, None] & y[:, None] & x, spin, colour)
+    return _diagonal_source(boundary, position[3], z[:, None, None] & y[:, None] & x, spin, colour, staggered)
 
 
 def wall_source(
-    lattice: Lattice | GaugeField, time: int, *, profile: Any = None, spin: int | None = None, colour: int | None = None
+    lattice: Lattice | GaugeField,
+    time: int,
+    *,
+    profile: Any = None,
+    spin: int | None = None,
+    colour: int | None = None,
+    staggered: bool = False,
 ) -> Field:
     """The unit matrix on every site of a time slice, times `profile[z, y, x]` if that is given."""
     boundary = _boundary(lattice)
@@ -101,7 +116,7 @@ def wall_source(
     values = np.ones(lattice.shape[1:]) if profile is None else np.asarray(profile)
     if values.shape != lattice.shape[1:] or values.dtype.kind not in "biufc" or not np.isfinite(values).all():
         raise InputError(f"profile must be an array [z, y, x] of finite numbers with shape {lattice.shape[1:]}")
-    return _diagonal_source(boundary, time, values[lattice.box[1:]], spin, colour)
+    return _diagonal_source(boundary, time, values[lattice.box[1:]], spin, colour, staggered)
 
 
 def momentum_source(
@@ -111,12 +126,13 @@ def momentum_source(
     *,
     spin: int | None = None,
     colour: int | None = None,
+    staggered: bool = False,
 ) -> Field:
     """A wall times exp(i p·x), with p in units of 2 pi/L. If `time` is None, it fills every time slice."""
     boundary = _boundary(lattice)
     lattice = boundary.lattice
     wave = plane_wave(lattice, check_momenta("momentum", momentum, many=False))
-    return _diagonal_source(boundary, time, wave, spin, colour)
+    return _diagonal_source(boundary, time, wave, spin, colour, staggered)
 
 
 @Kernel
@@ -130,7 +146,8 @@ def _noise(x: Site, out: Any, support: Any, site: Any, key: Key, values: Any, sp
         value = where(mine & 1 == 0, *values) * where(mine & 2 == 0, weight, -weight)
         return where(x.column == spin % spins * colours + colour % colours, value, 0)
 
-    out[x] = [[entry(spin, colour) for colour in range(3)] for spin in range(4)]
+    entries = [[entry(spin, colour) for colour in range(3)] for spin in range(4)]
+    out[x] = entries[0] if out.element == COLOUR_VECTOR else entries
 
 
 @Kernel
@@ -147,6 +164,7 @@ def noise_source(
     dilution: str | Sequence[str] = ("spin", "colour"),
     parity: int | None = None,
     hit: int = 0,
+    staggered: bool = False,
 ) -> Field:
     """Noise of modulus 1: "z2" is ±1, "z4" is ±1 or ±i, and "z2xz2" is (±1 ± i)/√2.
 
@@ -165,8 +183,11 @@ def noise_source(
     parity = None if parity is None else whole_number("parity", parity, most=1)
     key = random_key(seed, whole_number("hit", hit, most=2**32 - 1))
     support = Profile(boundary, time, np.ones(lattice.local_shape[1:]))
-    parts = (4 if "spin" in diluted else 1, 3 if "colour" in diluted else 1)
-    source = (Propagator if len(diluted) == 2 else Spinor).empty(lattice, columns=prod(parts))
+    parts = (4 if "spin" in diluted and not staggered else 1, 3 if "colour" in diluted else 1)
+    if staggered:
+        source = Field.empty(lattice, COLOUR_VECTOR, columns=parts[1])
+    else:
+        source = (Propagator if len(diluted) == 2 else Spinor).empty(lattice, columns=prod(parts))
     values = [complex(value) for value in _NOISE[kind.lower()]]
     _noise(source, support.arguments, lattice.global_index, key, values, *parts, precision=F64)
     if parity is not None:

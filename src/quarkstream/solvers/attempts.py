@@ -9,10 +9,10 @@ import numpy as np
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16, F32, F64, Type
 from quarkstream.solvers.deflation.plan import Plan
-from quarkstream.solvers.krylov.flexible_cg import PolynomialCG
 from quarkstream.solvers.krylov.arnoldi import arnoldi, gmres_residuals, gmres_roots
 from quarkstream.solvers.krylov.bicgstab import BiCGStab
 from quarkstream.solvers.krylov.cg import ConjugateGradient, NormalEquations
+from quarkstream.solvers.krylov.flexible_cg import PolynomialCG
 from quarkstream.solvers.krylov.method import Method
 from quarkstream.solvers.krylov.polynomial import PolynomialInverse
 from quarkstream.solvers.krylov.squared import Chebyshev, PreconditionedNormalEquations

@@ -9,8 +9,8 @@ import numpy as np
 
 from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.solvers.attempts import early_rate, krylov_attempts, planned_attempts
-from quarkstream.solvers.deflation.plan import Plan
 from quarkstream.solvers.choice import Forecast
+from quarkstream.solvers.deflation.plan import Plan
 from quarkstream.solvers.krylov.method import Method
 from quarkstream.solvers.maps import LinearMap, Shifted
 from quarkstream.solvers.memory import fits, require_memory

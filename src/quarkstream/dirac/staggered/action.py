@@ -11,12 +11,13 @@ from quarkstream.arguments import real_number, whole_number
 from quarkstream.dirac.action import ANTIPERIODIC, Action
 from quarkstream.dirac.derived import Recipe, in_precision
 from quarkstream.dirac.links import Form
-from quarkstream.dirac.staggered.hop import Phased, Stored, hop, phased, stored
+from quarkstream.dirac.staggered.hop import Phased, Stored, hop, in_bytes, phased, stored
 from quarkstream.dirac.staggered.masses import solve_masses
-from quarkstream.dirac.staggered.smearing import smear
+from quarkstream.dirac.staggered.smearing import naik_weight, smear
 from quarkstream.dirac.staggered.square import HopSquared
+from quarkstream.dirac.stencil import Hop
 from quarkstream.errors import InputError
-from quarkstream.kernel.ir import F32, F64, Type
+from quarkstream.kernel.ir import F16, F32, F64, Type
 from quarkstream.kernel.storage import COLOUR_MATRIX, COLOUR_VECTOR
 from quarkstream.lattice import ODD, GaugeField
 from quarkstream.solvers.maps import LinearMap, Shifted
@@ -101,6 +102,17 @@ class Staggered(Action):
     def links(self, precision: Type, columns: int) -> Any:
         """They are smeared once, and rounded to the other precisions."""
         return self.derived(self.shared, Staggered._links_in, precision, self.naik_epsilon)
+
+    def _compact_links(self, naik_epsilon: float) -> Any:
+        fat, *long = self.derived(self.shared, Staggered._links_in, F16, naik_epsilon)
+        bound = abs(naik_weight(naik_epsilon, self.u0)) or 1.0
+        return fat, *(in_bytes(links, bound) for links in long)
+
+    def compact_hopping(self) -> Hop:
+        """H as far as a preconditioner needs it, for arithmetic in single precision."""
+        if self.fastest is not F16:
+            return self.hopping(F32, 1)
+        return Hop(hop, self.derived(self.shared, Staggered._compact_links, self.naik_epsilon))
 
     def pending_bytes(self) -> float:
         kinds = {F64, F32, self.fastest}

@@ -1,15 +1,20 @@
 """The staggered hop, and its links with their phases."""
 
 from collections.abc import Sequence
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from quarkstream.devices import Kernel
 from quarkstream.dirac.links import SIGNS, Form
 from quarkstream.gauge.directions import ALL_DIRECTIONS
 from quarkstream.gauge.links import Links
-from quarkstream.kernel.algebra import dagger, where
-from quarkstream.kernel.ir import F64, Type
+from quarkstream.kernel.algebra import dagger, real_parts, where
+from quarkstream.kernel.ir import F32, F64, U32, Type
+from quarkstream.kernel.numbers import Complex
+from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site, TracedArray
 from quarkstream.lattice import Field
 from quarkstream.lattice.boundary import Phases
@@ -26,6 +31,7 @@ class Phased(NamedTuple):
     distance: int
     phases: Phases
     coordinates: Any
+    unit = 1
 
     def at(self, x: Site, mu: int, sign: int) -> Any:
         """The matrix that multiplies the quark at x + sign distance mu."""
@@ -40,9 +46,42 @@ class Stored(NamedTuple):
 
     matrices: Any
     distance: int
+    unit = 1
 
     def at(self, x: Site, mu: int, sign: int) -> Any:
         return self.matrices[x][mu, SIGNS.index(sign)]
+
+
+class InBytes(NamedTuple):
+    """Whole multiples of `unit`, a byte each. For the small long links that is as exact as 16 bits are for fat ones."""
+
+    words: Any
+    distance: int
+    unit: Any
+
+    def at(self, x: Site, mu: int, sign: int) -> Any:
+        parts = [_byte(word, place) for word in self.words[x][mu] for place in range(4)]
+        return np.array(list(map(Complex, parts[::2], parts[1::2]))).reshape(2, 3, 3)[SIGNS.index(sign)]
+
+
+def _byte(word: Any, place: int) -> Any:
+    """It is set into the mantissa of a float whose exponent gives its lowest bit the value 1."""
+    shift = place % 2 * 8
+    bits = (word >> 16 if place > 1 else word) & 0xFF << shift | (127 + 23 - shift) << 23
+    return bits.bitcast(F32) - (2 ** (23 - shift) + 128)
+
+
+@Kernel
+def _round_to_bytes(x: Site, out: TracedArray, matrices: TracedArray, scale: Any) -> None:
+    numbers = [where(abs(part) < 127.4, part + 128.5, 128).to(U32) for part in real_parts(matrices[x] * scale)]
+    out[x] = np.array([a | b << 8 | c << 16 | d << 24 for a, b, c, d in zip(*[iter(numbers)] * 4)]).reshape(4, 9)
+
+
+def in_bytes(links: Stored, bound: float) -> InBytes:
+    """No entry is larger than `bound`."""
+    words = Field.empty(links.matrices.lattice, Element((4, 9), False), U32)
+    _round_to_bytes(words, links.matrices, 127 / bound, precision=F32)
+    return InBytes(words, links.distance, bound / 127)
 
 
 def phased(smeared: Sequence[Links], phases: Phases) -> tuple[Phased, ...]:
@@ -61,12 +100,11 @@ def stored(links: Phased, precision: Type) -> Stored:
     return Stored(out, links.distance)
 
 
-def hop(x: Site, links: Sequence[Phased | Stored], psi: Any, adjoint: bool = False) -> Any:
+def hop(x: Site, links: Sequence[Phased | Stored | InBytes], psi: Any, adjoint: bool = False) -> Any:
     """H psi at x. H is anti-Hermitian. The small three-link terms are summed first, which matters in 16 bits."""
     total = sum(
-        part.at(x, mu, sign) @ psi[x.step(mu, sign * part.distance)]
+        sum(part.at(x, mu, sign) @ psi[x.step(mu, sign * part.distance)] for mu, sign in product(ALL_DIRECTIONS, SIGNS))
+        * part.unit
         for part in links[::-1]
-        for mu in ALL_DIRECTIONS
-        for sign in SIGNS
     )
     return -total if adjoint else total

@@ -44,14 +44,18 @@ def solve_masses(
     D.update()
     norms, K, odd = source_norms(D.space, source), D.hop_squared(), D.lattice.parity[ODD]
     vectors = 2 * len(masses) * source.columns + 8
-    require_memory(D.lattice, vectors * F64.bytes * D.space.reals + D.pending_bytes(), f"a solve at {len(masses)} masses")
+    require_memory(
+        D.lattice, vectors * F64.bytes * D.space.reals + D.pending_bytes(), f"a solve at {len(masses)} masses"
+    )
     own, hopped = (K.space.vector(F64, source.columns) for _ in range(2))
     blas.copy(own, source)
     apply_hop(hopped, D.hopping(F64, source.columns), source, not D.is_adjoint, precision=F64)
     guesses = [Field.zeros(D.lattice, D.element, F64, source.columns) for _ in masses]
     for rhs, factors in (own, [2 * mass for mass in masses]), (hopped, [1.0] * len(masses)):
         if size := np.max(rhs.norm2() ** 0.5 / np.where(norms > 0, norms, 1)):
-            tols = [np.clip(1.6 * mass * tol / (factor * size), _REACHABLE, 0.1) for mass, factor in zip(masses, factors)]
+            tols = [
+                np.clip(1.6 * mass * tol / (factor * size), _REACHABLE, 0.1) for mass, factor in zip(masses, factors)
+            ]
             parts, found = solve_shifts(K, rhs, [4 * mass**2 for mass in masses], tols, limit)
             report.add(found)
             report.setup_seconds += found.setup_seconds

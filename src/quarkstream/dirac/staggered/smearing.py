@@ -111,6 +111,10 @@ def unitary_links(V: Links) -> Links:
     return out
 
 
+def naik_weight(naik_epsilon: float, u0: float) -> float:
+    return -(1 + naik_epsilon) / (24 * u0**2)
+
+
 def smear(U: GaugeField, name: str, naik_epsilon: float, u0: float) -> tuple[Links, ...]:
     """The links of the one-link hop and, unless the quarks are naive, those of the three-link hop."""
     thin = thin_links(U)
@@ -118,7 +122,7 @@ def smear(U: GaugeField, name: str, naik_epsilon: float, u0: float) -> tuple[Lin
         return (thin,)
     if name == "asqtad":
         paths = Paths(5 / 8, FAT7.three / u0**2, FAT7.five / u0**4, FAT7.seven / u0**6, -1 / (16 * u0**4))
-        return fat_links(thin, paths), long_links(thin, -1 / (24 * u0**2))
+        return fat_links(thin, paths), long_links(thin, naik_weight(naik_epsilon, u0))
     W = unitary_links(fat_links(thin, FAT7))
     paths = FAT7._replace(one=1 + naik_epsilon / 8, lepage=-1 / 8)
-    return fat_links(W, paths), long_links(W, -(1 + naik_epsilon) / 24)
+    return fat_links(W, paths), long_links(W, naik_weight(naik_epsilon, u0))

@@ -1,17 +1,21 @@
 """H†H on one parity: the positive map that staggered quarks of all masses share."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from quarkstream.devices import Kernel, Scalars
-from quarkstream.dirac.action import Action
 from quarkstream.dirac.stencil import Hop
-from quarkstream.kernel.ir import F16, F32, Type
+from quarkstream.kernel.ir import F32, Type
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field
 from quarkstream.solvers.maps import LinearMap
 from quarkstream.solvers.operator import AdjointInput, Finish, Operator, store, store_with_norm
 from quarkstream.solvers.space import Space
+
+if TYPE_CHECKING:
+    from quarkstream.dirac.staggered.action import Staggered
 
 
 @Kernel
@@ -47,7 +51,7 @@ class _Operator(Operator):
 class HopSquared(LinearMap):
     is_positive = True
 
-    def __init__(self, D: Action, parity: int) -> None:
+    def __init__(self, D: Staggered, parity: int) -> None:
         super().__init__(D.lattice, D.shared, (HopSquared, D.link_form(F32, 1), parity))
         self._D, self._parity = D, parity
 
@@ -59,8 +63,7 @@ class HopSquared(LinearMap):
         return _Operator(self.space, precision, columns, self._D.hopping(precision, columns), precision)
 
     def bind_compact(self, columns: int) -> Operator:
-        storage = F16 if self.fastest is F16 else F32
-        return _Operator(self.space, storage, columns, self._D.hopping(storage, columns), F32)
+        return _Operator(self.space, self.fastest, columns, self._D.compact_hopping(), F32)
 
     def update(self, thorough: bool = True) -> None:
         self._D.update(thorough)

@@ -1,4 +1,4 @@
-"""Many vectors in blocks. A block is a field of one column, so all columns of a solve read it once, as they do links."""
+"""Many vectors in blocks. A block is a field of one column, so all columns of a solve share it, as they do links."""
 
 from typing import Any
 

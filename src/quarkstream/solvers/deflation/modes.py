@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +32,9 @@ class LowModes:
             for block, values in zip(self.blocks, self.values.reshape(-1, WIDTH)):
                 weights = coefficients(guess)
                 project(residual, block, weights)
-                _divide(weights, Scalars(guess.device, guess.columns, Element((WIDTH,), False)).set(values + shifts[:, None]))
+                _divide(
+                    weights,
+                    Scalars(guess.device, guess.columns, Element((WIDTH,), False)).set(values + shifts[:, None]),
+                )
                 add_combination(guess, block, weights)
         return program

@@ -15,12 +15,12 @@ from quarkstream.solvers.deflation.modes import LowModes
 from quarkstream.solvers.deflation.plan import Plan
 from quarkstream.solvers.krylov.flexible_cg import PolynomialCG
 from quarkstream.solvers.maps import LinearMap, Shifted
-from quarkstream.solvers.memory import MOST_COLUMNS, batch_width
+from quarkstream.solvers.memory import batch_width
 from quarkstream.solvers.multishift import multishift_cg
 from quarkstream.solvers.operator import AdjointInput, Finish, Operator
 from quarkstream.solvers.refinement import Refinement
 from quarkstream.solvers.report import SolveReport
-from quarkstream.solvers.system import PlainSystem, batch_of
+from quarkstream.solvers.system import PlainSystem
 
 _DEFLATES = 4  # shifts up to this many times the end of the low modes are solved with them
 _LIGHT = 0.02  # of the largest eigenvalue. Shifts up to here hardly change the polynomial that suits a map.

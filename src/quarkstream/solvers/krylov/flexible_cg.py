@@ -2,17 +2,18 @@
 
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from quarkstream.devices import Kernel, Program
 from quarkstream.kernel.algebra import inner, norm2
+from quarkstream.kernel.ir import F32
 from quarkstream.kernel.storage import COMPLEX
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, blas
 from quarkstream.solvers.krylov.chebyshev import ChebyshevInverse, Polynomial
 from quarkstream.solvers.krylov.method import Method, ratio
 from quarkstream.solvers.maps import LinearMap
-import numpy as np
-from numpy.typing import ArrayLike
-from quarkstream.kernel.ir import F32
 
 
 class Deflation(Protocol):
@@ -70,7 +71,15 @@ class PolynomialCG(Method):
     reach = 1e-3
     vectors = 9  # in single precision, with the polynomial's and the operators' own
 
-    def __init__(self, base: LinearMap, shifts: ArrayLike, scale: float, columns: int, polynomial: Polynomial, modes: Deflation | None) -> None:
+    def __init__(
+        self,
+        base: LinearMap,
+        shifts: ArrayLike,
+        scale: float,
+        columns: int,
+        polynomial: Polynomial,
+        modes: Deflation | None,
+    ) -> None:
         """The map is scale (base + shift), with one shift or one for each column."""
         self.name, self.products_per_iteration = "deflated cg" if modes else "cg", polynomial.degree
         K, shifts = base.bind(F32, columns), np.broadcast_to(shifts, columns)
@@ -80,8 +89,9 @@ class PolynomialCG(Method):
         self._sums = s = _Sums(number(), real(), number(), number(), number(), real())
         self.residual2 = s.residual2
         compact = base.bind_compact(columns)
-        # With low modes there are few iterations. Hundreds would lose a third of their progress to 16-bit noise.
-        inverse = ChebyshevInverse(compact, shift, polynomial, compact.precision if modes else F32)
+        # A long iteration would lose a third of its progress to the rounding of each result in 16 bits.
+        is_short = modes or shifts.min() > polynomial.lower / 8
+        inverse = ChebyshevInverse(compact, shift, polynomial, compact.precision if is_short else F32)
         left = K.vector() if modes else r
         with K.device.record() as self._start:
             blas.clear(self.correction)
