@@ -72,6 +72,16 @@ def mobius(U):
     return np.concatenate([whole(S), *correlators], None)
 
 
+def staggered(U, folder):
+    D, source = qs.Staggered(U, mass=0.1, naik_epsilon=-0.1), qs.point_source(U, (1, 2, 3, 5), staggered=True)
+    qs.find_low_modes(D, 16)
+    qs.save_low_modes(folder / "modes.h5", D)
+    qs.load_low_modes(folder / "modes.h5", D)
+    light, heavy = D.solve_masses(source, [0.1, 0.5], 1e-12)
+    meson = qs.staggered_meson(light, heavy, "g5", "gz gt", U, origin=(1, 2, 3, 5), momenta=MOMENTA)
+    return np.concatenate([whole(light), meson, qs.staggered_nucleon(D.solve(source, 1e-12))], axis=None)
+
+
 FEATURES = {
     "algebra": lambda U, _: algebra(U),
     "random": lambda U, _: np.append(whole(U), whole(qs.noise_source(U.lattice, 3, seed=3))),
@@ -99,6 +109,7 @@ FEATURES = {
     "cg": lambda U, _: whole(operator(U).solve(column(U), 1e-12, solver="cg")),
     "multigrid": lambda U, _: whole(operator(U).solve(column(U), 1e-12, solver="multigrid")),
     "multishift": lambda U, _: whole(qs.multishift_cg(operator(U), column(U), [0.1, 1], 1e-12)[0]),
+    "staggered": staggered,
     "mobius": lambda U, _: mobius(U),
     "laplacian-modes": lambda U, _: qs.laplacian_eigenpairs(U, 4).values,
     "dirac-modes": lambda U, _: qs.normal_eigenpairs(operator(U), 2).values,

@@ -24,6 +24,7 @@ SURVEY = (
     *("start", "heatbath", "loops", "flow", "stout", "ape", "hyp", "gauge-fixing", "gauge-force"),
     *("fields", "arrays", "files", "propagator-files", "operators", "sources", "smearing", "hadrons", "three-point"),
     "algebra",
+    "staggered",
     *_ITERATIONS,
     *("file-commands", "gauge-commands", "spectrum", "job", "demo", "hmc-command"),
 )

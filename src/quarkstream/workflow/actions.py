@@ -12,6 +12,7 @@ import numpy as np
 from quarkstream import measure
 from quarkstream.arguments import Between
 from quarkstream.dirac.mobius.action import MOST_SLICES, Mobius, checked_parameters
+from quarkstream.dirac.staggered import action as staggered
 from quarkstream.dirac.wilson import WilsonClover, bare_mass
 from quarkstream.errors import InputError
 from quarkstream.lattice import Field, GaugeField, Lattice
@@ -36,6 +37,8 @@ class Couplings:
     c: tuple[float, ...] | None = None
     b_imag: tuple[float, ...] | None = None
     c_imag: tuple[float, ...] | None = None
+    naik_epsilon: float | None = None
+    u0: Positive | None = None
 
     def __post_init__(self) -> None:
         if self.csw is not None and len(self.csw) not in (1, 2):
@@ -137,6 +140,39 @@ def _pion_and_j5q(D: Mobius, source: Any, origin: Sequence[int], **solver: Any) 
     return {"pion": ward.pp, "j5q": ward.j5q}
 
 
+def _staggered(U: GaugeField, quark: Any, boundary: Sequence[float]) -> staggered.Staggered:
+    couplings = {"naik_epsilon": quark.naik_epsilon, "u0": quark.u0}
+    return staggered.Staggered(U, mass=quark.mass, links=quark.action, boundary=boundary, **couplings)
+
+
+def _colour_source(lattice: Lattice, kind: str, site: Sequence[int], seed: int = 0, hit: int = 0) -> Field:
+    if kind == "point":
+        return measure.point_source(lattice, site, staggered=True)
+    if kind == "wall":
+        return measure.corner_wall_source(lattice, site)
+    return measure.noise_source(lattice, site[3], seed=seed, hit=hit, staggered=True)
+
+
+def _goldstone(D: Operator, source: Field, origin: Sequence[int], **solver: Any) -> dict[str, np.ndarray]:
+    G = D.solve(source, **solver)
+    return {"pion": measure.staggered_meson(G, G, origin=origin).real}
+
+
+def _check_staggered(quark: Any) -> None:
+    if quark.mass <= 0:
+        raise InputError(f"the mass of a staggered quark must be positive, not {quark.mass:g}")
+    staggered.checked_parameters(quark.action, quark.mass, quark.naik_epsilon, quark.u0)
+
+
+_STAGGERED = ActionKind(
+    {"naik_epsilon": 0.0, "u0": 1.0},
+    _staggered,
+    lambda D, quark: D.with_mass(mass=quark.mass),
+    source=_colour_source,
+    spectrum=_goldstone,
+    oscillating=True,
+    check=_check_staggered,
+)
 ACTIONS = {
     "wilson": ActionKind(
         {"csw": (0.0,), "xi0": 1.0, "nu": 1.0, "cf": 1.0, "twisted_mass": 0.0},
@@ -150,6 +186,7 @@ ACTIONS = {
         spectrum=_pion_and_j5q,
         check=_fifth_dimension,
     ),
+    **dict.fromkeys(staggered.SMEARINGS, _STAGGERED),
 }
 
 

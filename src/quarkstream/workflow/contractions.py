@@ -8,6 +8,7 @@ import numpy as np
 
 from quarkstream import measure
 from quarkstream.lattice import Field
+from quarkstream.workflow import staggered
 from quarkstream.workflow.correlators import WARD, Pass, Tag, domain_wall_quarks, kept_files, passes, struck_lines, tags
 from quarkstream.workflow.hadrons import NUCLEONS, families_of, gamma_pairs, is_meson
 from quarkstream.workflow.job import ThreePoint
@@ -38,24 +39,32 @@ class _Origin:
         self.fields: dict[Line, Field] = {}
 
     def fill(self, wanted: list[Tag]) -> None:
-        sequential = self._missing_three_points()
-        lines = [line for tag in wanted for line in self._lines(tag.hadron, tag.quarks)]
-        lines += [line for _, table, _, _ in sequential for line in self._lines(table.hadron, (table.quark,) * 2)]
-        kept = kept_files(self.job, self.quarks.loaded.checksum, self.solves, self.position)
-        if kept:
-            lines += self.quarks.lattice.ranks.broadcast([line for line, path in kept.items() if not path.exists()])
         self.quarks.reports.clear()
-        self.fields = self._with_ward_identities()
-        self.fields |= self.quarks.propagators(line for line in lines if line not in self.fields)
-        for sink in self.source.sinks:
-            self._two_points([tag for tag in wanted if tag.sink == sink], sink)
-        self._three_points(sequential)
+        (self._staggered if staggered.is_staggered(self.job) else self._with_spin)(wanted)
         for quark, reports in self.quarks.reports.items():
             for group, worst in (
                 ("residuals", max(report.residual for report in reports)),
                 ("iterations", max(report.iterations for report in reports)),
             ):
                 self.sheet.raise_to(f"{self.solves.prefix}{group}/{quark}.{self.solves.source}", (self.place,), worst)
+
+    def _staggered(self, wanted: list[Tag]) -> None:
+        line = Line(next(iter(self.job.quarks)), self.solves.source, self.position, self.solves.is_loose)
+        for tag, value in staggered.two_points(self.quarks, line, wanted):
+            self.sheet.put(f"{self.solves.prefix}positions/{tag}", (self.place,), value)
+
+    def _with_spin(self, wanted: list[Tag]) -> None:
+        sequential = self._missing_three_points()
+        lines = [line for tag in wanted for line in self._lines(tag.hadron, tag.quarks)]
+        lines += [line for _, table, _, _ in sequential for line in self._lines(table.hadron, (table.quark,) * 2)]
+        kept = kept_files(self.job, self.quarks.loaded.checksum, self.solves, self.position)
+        if kept:
+            lines += self.quarks.lattice.ranks.broadcast([line for line, path in kept.items() if not path.exists()])
+        self.fields = self._with_ward_identities()
+        self.fields |= self.quarks.propagators(line for line in lines if line not in self.fields)
+        for sink in self.source.sinks:
+            self._two_points([tag for tag in wanted if tag.sink == sink], sink)
+        self._three_points(sequential)
 
     def _with_ward_identities(self) -> dict[Line, Field]:
         """The propagators of those that are missing. No kept propagator holds the fifth dimension."""

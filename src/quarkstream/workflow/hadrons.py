@@ -52,11 +52,12 @@ def plain_name(hadron: str) -> str:
 
 
 def gamma_pairs(meson: str) -> list[tuple[str, str]]:
-    """The sink and source matrices of a named meson, of "gamma", or of "sink:source"."""
-    parts = [each.partition(":") for each in MESONS.get(meson, [meson])]
+    """The sink and source matrices of a named meson, of "gamma", of "sink:source" or of "spin@taste"."""
+    spin, at, taste = meson.partition("@")
+    parts = [each.partition(":") for each in MESONS.get(meson, [spin])]
     pairs = [(sink, source if colon else sink) for sink, colon, source in parts]
     try:
-        for gamma in pairs[0]:
+        for gamma in (*pairs[0], taste if at else "1"):
             measure.gamma_matrix(gamma)
     except InputError:
         unknown(f"hadron {meson!r}", meson, [*(name for family in FAMILIES for name in family.names), "g5", "gtg5:g5"])

@@ -12,6 +12,7 @@ from quarkstream.gauge.flow import flow_times
 from quarkstream.lattice.geometry import check_dims
 from quarkstream.measure import gamma_matrix
 from quarkstream.measure.smearing import smearing_steps
+from quarkstream.workflow import staggered
 from quarkstream.workflow.actions import Action, Quark
 from quarkstream.workflow.hadrons import NUCLEONS, families_of, gamma_pairs, is_meson, plain_name
 from quarkstream.workflow.links import LinkSmearing, SpatialLinkSmearing
@@ -189,6 +190,7 @@ class Job:
         if "point" in self.smearing:
             raise InputError("[smearing.point]: that name stands for no smearing")
         self._check_references()
+        staggered.check_job(self)
 
     def _check_references(self) -> None:
         smearings = ["point", *self.smearing]

@@ -57,7 +57,7 @@ class Quarks:
             allow_unstable=how.allow_unstable,
         )
 
-    def _source(self, line: Line) -> Field:
+    def source(self, line: Line) -> Field:
         source, (site, hit) = self.job.sources[line.source], line.position
         make = self.job.quarks[line.quark].kind.source
         field = make(self.lattice, source.kind, site, self.noise_stream << 32 | source.seed, hit)
@@ -77,7 +77,7 @@ class Quarks:
                 continue
             if (shared := line._replace(quark=self.job.quarks[line.quark].kind.element)) not in sources:
                 sources.clear()
-                sources[shared] = self._source(line)
+                sources[shared] = self.source(line)
             found[line] = self.solve(line.quark, sources[shared], source.loose if line.is_loose else None)
             if source.keep:
                 kept.save(found[line], self.reports[line.quark][-1])
@@ -100,7 +100,7 @@ class Quarks:
     def ward_identity(self, line: Line, origin: Sequence[int]) -> WardIdentity:
         D, source = self.operator(line.quark), self.job.sources[line.source]
         options = self._options(self.job.flavours[line.quark], source.loose if line.is_loose else None)
-        ward = measure.ward_identity(D, self._source(line), origin=origin, **options)
+        ward = measure.ward_identity(D, self.source(line), origin=origin, **options)
         self.reports[line.quark].append(D.last_solve)
         if source.keep:
             Kept(self.job, self.loaded.checksum, line).save(ward.propagator, D.last_solve)

@@ -13,7 +13,15 @@ from quarkstream.dirac.stencil import apply_hop
 from quarkstream.kernel.ir import F32, F64
 from quarkstream.lattice import EVEN, ODD, Field
 from quarkstream.lattice.random import fill_with_signs
-from quarkstream.measure import noise_source, point_source, staggered_meson
+from quarkstream.measure import (
+    corner_wall_source,
+    noise_source,
+    point_source,
+    spin_taste_source,
+    staggered_meson,
+    staggered_nucleon,
+)
+from quarkstream.solvers import find_low_modes, load_low_modes, save_low_modes
 
 LIGHT, HEAVY = 0.003, 0.02
 _QUICK_MASS = 0.1
@@ -21,8 +29,8 @@ _QUICK_MASS = 0.1
 
 @case
 def hisq_links(bench: Bench) -> Iterator[Result]:
-    D = Staggered(bench.U, mass=LIGHT)
-    yield bench.time("HISQ fat and long links, FP64", partial(D.prepare_links, bench.U, F64, 0.0))
+    """With their phases, and copied to both of their ends."""
+    yield bench.time("HISQ fat and long links, FP64", lambda: Staggered(bench.U, mass=LIGHT).links(F64, 3))
 
 
 @case
@@ -84,3 +92,18 @@ def hisq_masses(bench: Bench) -> Iterator[Result]:
     noise = noise_source(bench.lattice, seed=1, dilution=(), parity=EVEN, staggered=True)
     name = "and 9 doublings of it, one column"
     yield _timed(bench, name, LIGHT, lambda D: D.solve_masses(noise, [D.mass * 2**k for k in range(10)]))
+
+
+@case
+def staggered(bench: Bench) -> Iterator[Result]:
+    """Sources, contractions and low modes."""
+    U, path = bench.U, bench.folder / "modes.h5"
+    yield bench.time("corner wall source", partial(corner_wall_source, bench.lattice))
+    G = noise_source(U, seed=1, staggered=True)
+    yield bench.time("source of a one-link meson", partial(spin_taste_source, G, "g5", "gz g5", U))
+    yield bench.time("local staggered meson", partial(staggered_meson, G, G))
+    yield bench.time("staggered nucleon", partial(staggered_nucleon, G))
+    D, count = Staggered(U, mass=LIGHT), bench.steps(64, 16)
+    yield bench.time(f"{count} HISQ low modes", partial(find_low_modes, D, count), budget=0)
+    yield bench.time("save those modes", partial(save_low_modes, path, D), budget=0)
+    yield bench.time("load those modes", partial(load_low_modes, path, D), budget=0)

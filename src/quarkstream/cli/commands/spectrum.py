@@ -19,9 +19,11 @@ def command(
     files: Annotated[list[Path], typer.Argument(help="Gauge files, in any format that `info` reads.")],
     kappa: Annotated[float | None, typer.Option(help="The hopping parameter. Give this or --mass.")] = None,
     mass: Annotated[float | None, typer.Option(help="The bare mass. For Wilson quarks it is 1/(2 kappa) - 4.")] = None,
-    action: Annotated[str, typer.Option(help="The quark action: wilson or mobius.")] = "wilson",
+    action: Annotated[str, typer.Option(help="The quark action: wilson, hisq, asqtad, naive or mobius.")] = "wilson",
     csw: Annotated[float | None, typer.Option(help="The clover coefficient. Default: 0, for Wilson quarks.")] = None,
     cf: Annotated[float | None, typer.Option(help="The quarks' improvement at open boundaries. Default: 1.")] = None,
+    naik_epsilon: Annotated[float | None, typer.Option(help="Corrects heavy HISQ quarks. Default: 0.")] = None,
+    u0: Annotated[float | None, typer.Option(help="The tadpole factor of asqtad links. Default: 1.")] = None,
     m5: Annotated[float | None, typer.Option(help="The height of the domain wall. Default: 1.8.")] = None,
     ls: Annotated[int | None, typer.Option(help="The even extent of the fifth dimension. Default: 12.")] = None,
     b: Annotated[float | None, typer.Option(help="Möbius's b. Default: 1.5. Shamir's action has 1.")] = None,
@@ -39,6 +41,7 @@ def command(
     """The pion correlator of each gauge file. Time counts from the point source, or on an open field from its edge."""
     start = time.perf_counter()
     couplings: dict[str, Any] = {"csw": csw, "cf": cf, "m5": m5, "ls": ls, "b": b, "c": c}
+    couplings |= {"naik_epsilon": naik_epsilon, "u0": u0}
     _check_options(kappa, mass, couplings, tol, solver)
     site = None if source is None else parse_numbers("--source", source, 4)
     from quarkstream.lattice.ranks import world

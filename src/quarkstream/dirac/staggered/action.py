@@ -26,6 +26,17 @@ SMEARINGS = ("hisq", "asqtad", "naive")
 _SMEARING_FIELDS = 22  # matrices of each site that exist at once while links are smeared
 
 
+def checked_parameters(links: str, mass: float, naik_epsilon: float, u0: float) -> tuple[float, float, float]:
+    if not isinstance(links, str) or links not in SMEARINGS:
+        raise InputError(f"links must be one of {', '.join(SMEARINGS)}, not {links!r:.60}")
+    naik_epsilon, u0 = real_number("naik_epsilon", naik_epsilon, -10, 10), real_number("u0", u0, 0.1, 2)
+    if naik_epsilon and links != "hisq":
+        raise InputError(f"naik_epsilon is {naik_epsilon:g}, but only HISQ links have that correction")
+    if u0 != 1 and links != "asqtad":
+        raise InputError(f"u0 is {u0:g}, but only asqtad links have a tadpole factor")
+    return real_number("mass", mass), naik_epsilon, u0
+
+
 class Staggered(Action):
     """D = 2 mass + H on fields of colour vectors, in MILC's conventions (docs/staggered.md).
 
@@ -35,6 +46,7 @@ class Staggered(Action):
 
     element = COLOUR_VECTOR
     even_odd_is_positive = True
+    tastes = 4
     hop_at = staticmethod(hop)
 
     def __init__(
@@ -48,19 +60,9 @@ class Staggered(Action):
         boundary: Sequence[complex] = ANTIPERIODIC,
     ) -> None:
         super().__init__(U, boundary)
-        if not isinstance(links, str) or links not in SMEARINGS:
-            raise InputError(f"links must be one of {', '.join(SMEARINGS)}, not {links!r:.60}")
-        self.smearing, self.u0 = links, real_number("u0", u0, 0.1, 2)
-        if self.u0 != 1 and links != "asqtad":
-            raise InputError(f"u0 is {u0}, but only asqtad links have a tadpole factor")
-        self.mass, self.naik_epsilon = real_number("mass", mass), self._checked_epsilon(naik_epsilon)
+        self.smearing = links
+        self.mass, self.naik_epsilon, self.u0 = checked_parameters(links, mass, naik_epsilon, u0)
         self._refuse_open()
-
-    def _checked_epsilon(self, value: float) -> float:
-        epsilon = real_number("naik_epsilon", value, -10, 10)
-        if epsilon and self.smearing != "hisq":
-            raise InputError(f"naik_epsilon is {value}, but only HISQ links have that correction")
-        return epsilon
 
     def _refuse_open(self) -> None:
         if self.time_boundary.is_open:
@@ -68,28 +70,29 @@ class Staggered(Action):
 
     def with_mass(self, *, mass: float, naik_epsilon: float | None = None) -> Self:
         """The operator at another mass. At the same epsilon, it shares this one's links and low modes."""
-        epsilon = self.naik_epsilon if naik_epsilon is None else self._checked_epsilon(naik_epsilon)
-        return self.replace(mass=real_number("mass", mass), naik_epsilon=epsilon)
+        epsilon = self.naik_epsilon if naik_epsilon is None else naik_epsilon
+        mass, epsilon, _ = checked_parameters(self.smearing, mass, epsilon, self.u0)
+        return self.replace(mass=mass, naik_epsilon=epsilon)
 
     solve_masses = solve_masses
 
     def site_term_of(self, prepared: None) -> float:
         return 2 * self.mass
 
-    def link_form(self, precision: Type, columns: int) -> Hashable:
-        return self.naik_epsilon
+    @property
+    def definition(self) -> Hashable:
+        return self.smearing, self.naik_epsilon, self.u0, self.boundary
 
-    def phased_links(self, U: GaugeField, naik_epsilon: float) -> tuple[Phased, ...]:
-        """Links for `hop_at` in half the memory, which suits a force."""
+    def prepare_links(self, U: GaugeField, precision: Type, form: Hashable) -> tuple[Phased, ...]:
+        """Forces differentiate these. Products read them as `links` stores them."""
+        return self._smeared(U, self.naik_epsilon)
+
+    def _smeared(self, U: GaugeField, naik_epsilon: float) -> tuple[Phased, ...]:
         self._refuse_open()
         return phased(smear(U, self.smearing, naik_epsilon, self.u0), self.time_boundary.phases(self.boundary))
 
-    def prepare_links(self, U: GaugeField, precision: Type, form: float | Form) -> tuple[Stored, ...]:
-        epsilon = self.naik_epsilon if isinstance(form, Form) else form
-        return tuple(stored(links, precision) for links in self.phased_links(U, epsilon))
-
     def _exact_links(self, naik_epsilon: float) -> tuple[Stored, ...]:
-        links = self.prepare_links(self.U, F64, naik_epsilon)
+        links = tuple(map(stored, self._smeared(self.U, naik_epsilon)))
         if not np.isfinite(links[0].matrices.norm2()[0]):
             raise InputError("a link is not finite, or its fat link is so near to singular that it has no projection")
         return links

@@ -12,7 +12,7 @@ from quarkstream.dirac.links import SIGNS, Form
 from quarkstream.gauge.directions import ALL_DIRECTIONS
 from quarkstream.gauge.links import Links
 from quarkstream.kernel.algebra import dagger, real_parts, where
-from quarkstream.kernel.ir import F32, F64, U32, Type
+from quarkstream.kernel.ir import F32, F64, U32
 from quarkstream.kernel.numbers import Complex
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site, TracedArray
@@ -31,7 +31,7 @@ class Phased(NamedTuple):
     distance: int
     phases: Phases
     coordinates: Any
-    unit = 1
+    unit: int = 1
 
     def at(self, x: Site, mu: int, sign: int) -> Any:
         """The matrix that multiplies the quark at x + sign distance mu."""
@@ -46,7 +46,7 @@ class Stored(NamedTuple):
 
     matrices: Any
     distance: int
-    unit = 1
+    unit: int = 1
 
     def at(self, x: Site, mu: int, sign: int) -> Any:
         return self.matrices[x][mu, SIGNS.index(sign)]
@@ -94,8 +94,8 @@ def _store(x: Site, out: TracedArray, links: Phased) -> None:
     out[x] = [[links.at(x, mu, sign) for sign in SIGNS] for mu in ALL_DIRECTIONS]
 
 
-def stored(links: Phased, precision: Type) -> Stored:
-    out = Field.empty(links.forward[0].lattice, Form.WHOLE.value, precision)
+def stored(links: Phased) -> Stored:
+    out = Field.empty(links.forward[0].lattice, Form.WHOLE.value)
     launch_both_parities(*_store.trace(out, links, precision=F64))
     return Stored(out, links.distance)
 

@@ -52,7 +52,7 @@ class HopSquared(LinearMap):
     is_positive = True
 
     def __init__(self, D: Staggered, parity: int) -> None:
-        super().__init__(D.lattice, D.shared, (HopSquared, D.link_form(F32, 1), parity))
+        super().__init__(D.lattice, D.shared, (HopSquared, D.naik_epsilon, parity))
         self._D, self._parity = D, parity
 
     @property
