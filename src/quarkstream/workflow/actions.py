@@ -164,6 +164,7 @@ def _check_staggered(quark: Any) -> None:
     staggered.checked_parameters(quark.action, quark.mass, quark.naik_epsilon, quark.u0)
 
 
+# Their hadrons have the names and flavours of spinors' ones. workflow/staggered.py contracts them.
 _STAGGERED = ActionKind(
     {"naik_epsilon": 0.0, "u0": 1.0},
     _staggered,

@@ -13,7 +13,7 @@ from quarkstream import measure
 from quarkstream.errors import InputError
 from quarkstream.lattice import Field
 from quarkstream.workflow.actions import Quark
-from quarkstream.workflow.hadrons import family_of, gamma_pairs
+from quarkstream.workflow.hadrons import gamma_pairs, is_meson
 
 if TYPE_CHECKING:
     from quarkstream.workflow.correlators import Tag
@@ -42,7 +42,7 @@ def check_job(job: Job) -> None:
         if asked:
             raise InputError(f"a job with staggered quarks takes no {what}")
     for hadron in job.measure.hadrons:
-        if hadron != "nucleon" and not (family_of(hadron).is_meson and all(a == b for a, b in gamma_pairs(hadron))):
+        if hadron != "nucleon" and not (is_meson(hadron) and all(a == b for a, b in gamma_pairs(hadron))):
             raise InputError(f"[measure]: staggered quarks give the nucleon and mesons such as g5@gzg5, not {hadron}")
 
 
