@@ -58,6 +58,15 @@ def test_two_flavours(ensembles, name, flavours, trajectories):
     check(U, gauge, quarks, trajectories, entry["values"]["plaquette"])
 
 
+@pytest.mark.parametrize(("name", "value"), [("mobius_nf2_4448", "plaquette"), ("mobius_nf1_4448", "plaquette_rhmc")])
+def test_domain_wall_quarks(ensembles, name, value):
+    entry = ensembles[name]
+    (given,) = entry["quarks"]
+    make = partial(qs.Mobius, mass=given["mass"], m5=given["M5"], ls=given["Ls"], b=given["b"], c=given["c"])
+    U, gauge = qs.unit_gauge(qs.Lattice(entry["dims_xyzt"])), qs.GaugeAction.named("wilson", entry["gauge"]["beta"])
+    check(U, gauge, {"q": qs.SeaQuark(given["flavours"], make)}, 250, entry["values"][value])
+
+
 def test_two_plus_one_flavours_with_open_boundaries():
     """The value is from 2,000 trajectories of length 1.5 by openQCD 2.4.2, with Zolotarev's function of degree 8."""
     quarks = {"light": quark(2, kappa=0.136, csw=1.6, cf=0.9), "strange": quark(1, kappa=0.130, csw=1.6, cf=0.9)}

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import mobius_oracle
 import numpy as np
 import pytest
 from hmc_checks import field_with, slope_of
@@ -43,6 +44,10 @@ def clover(flavours, stout=(), **options):
     return qs.SeaQuark(flavours, partial(qs.WilsonClover, **{"kappa": 0.12, "csw": 1.5} | options), *stout)
 
 
+def mobius(flavours, stout=(), **options):
+    return qs.SeaQuark(flavours, partial(qs.Mobius, mass=0.2, m5=1.6, ls=4, **options), *stout)
+
+
 def drawn(U, quark, splitting):
     dynamics = Dynamics(U, WILSON, {"q": quark})
     terms = dynamics.quarks["q"].split(splitting)
@@ -81,6 +86,15 @@ class Matrices:
         pytest.param(
             "periodic", clover(4, twisted_mass=0.2), qs.Splitting((0.6,)), id="twisted", marks=pytest.mark.slow
         ),
+        pytest.param("periodic", mobius(3), qs.Splitting((0.5,), RANGE), id="mobius"),
+        pytest.param(
+            "open",
+            mobius(3, (0.1, 1), b=(1.4, 1.1 + 0.3j, 1.1 - 0.3j, 0.8)),
+            qs.Splitting((), RANGE),
+            id="open-zmobius",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param("periodic", mobius(4), qs.Splitting(), id="mobius-pairs", marks=pytest.mark.slow),
         pytest.param("open", clover(2, csw=0, xi0=2.0), qs.Splitting(), id="wilson", marks=pytest.mark.slow),
     ],
 )
@@ -167,3 +181,25 @@ def test_a_failed_solve_is_tried_again_or_ends_the_run_with_the_chain_intact(mon
         with pytest.raises(qs.ConvergenceError, match="failed twice"):
             chain.step()
         assert chain.U is U and chain.state.done == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flavours", [1, 2])
+def test_domain_wall_terms_weigh_the_determinant_over_that_at_mass_one(flavours):
+    U = field_with("periodic", dims=(2, 2, 2, 2))
+    V, units = qs.stout_smear(U, 0.004), np.eye(768).reshape(768, 4, 2, 2, 2, 2, 4, 3)
+
+    def logarithm(W, mass):
+        columns = [mobius_oracle.mobius(W.to_numpy(), unit, mass, 1.6, 1.5, 0.5).ravel() for unit in units]
+        return np.linalg.slogdet(columns)[1]
+
+    before, after = (logarithm(W, 0.2) - logarithm(W, 1) for W in (U, V))
+    dynamics, terms = drawn(U, mobius(flavours), qs.Splitting((), RANGE))
+    weights = []
+    for number in range(400):
+        dynamics.begin(U)
+        start = sum(term.draw(Draws(1, number)) for term in terms)
+        dynamics.begin(V)
+        weights.append(np.exp(start - sum(term.action() for term in terms)))
+    expected, spread = np.exp(flavours * (after - before)), np.std(weights) / 400**0.5
+    assert abs(np.mean(weights) - expected) < 4 * spread < abs(expected - 1) / 3

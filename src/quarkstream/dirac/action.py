@@ -64,6 +64,7 @@ class Action(LinearMap):
     hop_factor: ClassVar[float] = 1
     even_odd_is_positive: ClassVar[bool] = False
     tastes: ClassVar[int] = 1  # the flavours that det D stands for
+    regulator: ClassVar[float | None] = None  # the mass of a Pauli-Villars field, by whose determinant HMC divides
     plain_form: ClassVar[Hashable] = Form.WHOLE  # the form of the links that forces differentiate
     memo: Derived
 

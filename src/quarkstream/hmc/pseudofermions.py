@@ -27,11 +27,14 @@ class QuarkTerm(Term):
         self.name, self.quark, self.sector = f"{quark.name}.{name}", quark, quark.sea
         self.variation = quark.sea.variation
 
-    def _noise(self, draws: Draws, columns: int) -> Field:
+    def _noise(self, draws: Draws, vectors: int) -> Field:
         space = self.quark.operator().even_odd.space
-        noise = space.vector(F64, columns)
+        noise = space.vector(F64, vectors * space.group)
         fill_with_gaussians(noise, draws.key, draws.first_column(self.name), space.mask)
         return noise
+
+    def _force_tol(self, slack: float) -> float:
+        return min(self.tol * slack, _LOOSEST_TOL)
 
 
 class SiteDeterminant(QuarkTerm):
@@ -77,7 +80,7 @@ class Ratio(QuarkTerm):
         return float(self._solution(ACTION_TOL).norm2().sum())
 
     def add_gradient(self, slack: float) -> None:
-        tol = min(self.tol * slack, _LOOSEST_TOL)
+        tol = self._force_tol(slack)
         x, D = self._solution(tol), self.quark.operator(self.mass)
         # M† = A† N A†⁻¹, where N is the even-odd operator of D†. So this is A†⁻¹ M†⁻¹ x.
         y = self._solve(divided(D, x), tol, adjoint=True)
@@ -116,10 +119,10 @@ class Rational(QuarkTerm):
         assert self.quark.splitting.range
         if exponent == -1:
             return Fractions(0.0, (1.0,), (0.0,))
-        return power_of(exponent, *self.quark.splitting.range, error)
+        return power_of(exponent, *self.quark.splitting.range, max(error, ACTION_TOL))
 
-    def _solutions(self, fractions: Fractions, source: Field, tol: float) -> list[Field]:
-        M = self.quark.operator().even_odd
+    def _solutions(self, fractions: Fractions, source: Field, tol: float, mass: float | None = None) -> list[Field]:
+        M = self.quark.operator(mass).even_odd
         with self.quark.sea.timing(f"solves of {self.name}"):
             found = multishift_cg(M, source, fractions.shifts, tol)
         assert M.last_solve
@@ -127,13 +130,15 @@ class Rational(QuarkTerm):
         self.residual = max(self.residual, M.last_solve.residual)
         return found
 
-    def _times_power(self, exponent: float, source: Field) -> Field:
-        fractions, out = self._fractions(exponent, ACTION_TOL), source.like()
-        terms = zip(fractions.weights, self._solutions(fractions, source, ACTION_TOL))
-        blas.combine(out, [(fractions.constant, source)])
-        for term in terms:
+    def _summed(self, fractions: Fractions, source: Field, solutions: list[Field]) -> Field:
+        blas.combine(out := source.like(), [(fractions.constant, source)])
+        for term in zip(fractions.weights, solutions):
             blas.combine(out, [(1, out), term])
         return out
+
+    def _times_power(self, exponent: float, source: Field, mass: float | None = None) -> Field:
+        fractions = self._fractions(exponent, ACTION_TOL)
+        return self._summed(fractions, source, self._solutions(fractions, source, ACTION_TOL, mass))
 
     def draw(self, draws: Draws) -> float:
         noise = self._noise(draws, 1)
@@ -141,13 +146,21 @@ class Rational(QuarkTerm):
         return float(noise.norm2().sum())
 
     def action(self) -> float:
-        return float(self._phi.inner(self._times_power(-self.power, self._phi)).real.sum())
+        return self._action_of(self._phi)
+
+    def _action_of(self, phi: Field) -> float:
+        return float(phi.inner(self._times_power(-self.power, phi)).real.sum())
 
     def add_gradient(self, slack: float) -> None:
-        D, tol = self.quark.operator(), min(self.tol * slack, _LOOSEST_TOL)
-        fractions = self._fractions(-self.power, max(tol, ACTION_TOL))
-        for weight, x in zip(fractions.weights, self._solutions(fractions, self._phi, tol)):
+        self._add_gradient_of(self._phi, self._force_tol(slack))
+
+    def _add_gradient_of(self, phi: Field, tol: float) -> tuple[Fractions, list[Field]]:
+        """At fixed phi. It returns the parts of K^-power phi."""
+        D, fractions = self.quark.operator(), self._fractions(-self.power, tol)
+        solutions = self._solutions(fractions, phi, tol)
+        for weight, x in zip(fractions.weights, solutions):
             if D.even_odd.is_positive:
                 self.variation.add_product(D, -weight, divided(D, x), x)
             else:
                 self.variation.add_product(D, -2 * weight, divided(D, D.even_odd @ x), x)
+        return fractions, solutions

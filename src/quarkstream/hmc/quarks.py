@@ -6,12 +6,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import cycle
 
+import numpy as np
+
 from quarkstream.arguments import real_number, require_type, whole_number
 from quarkstream.dirac.action import Action
 from quarkstream.errors import InputError
 from quarkstream.hmc.phase_space import PhaseSpace
 from quarkstream.hmc.plan import Splitting
 from quarkstream.hmc.pseudofermions import Ratio, Rational, SiteDeterminant
+from quarkstream.hmc.regulated import RationalRatio
 from quarkstream.hmc.sea import MakeOperator, Sea, Timing
 from quarkstream.hmc.spectrum import spectral_ends
 from quarkstream.hmc.terms import Term
@@ -48,9 +51,10 @@ class Flavours:
         self.splitting = Splitting()
         self._operators: dict[float | None, Action] = {}
         D = self.operator()
+        self.regulator = D.regulator
         power = quark.flavours / D.tastes  # of det D
         self._pairs, rest = (0, power) if D.even_odd.is_positive else (int(power // 2), power % 2 / 2)
-        self._others: list[Term] = [Rational(self, rest)] if rest else []
+        self._others: list[Term] = [(Rational if D.regulator is None else RationalRatio)(self, rest)] if rest else []
         self._others += [SiteDeterminant(self, power)] if sea.variation.has_site_term else []
         self.needs_range = bool(rest)
         self._ratios: list[Ratio] = []
@@ -75,7 +79,7 @@ class Flavours:
     def split(self, splitting: Splitting) -> list[Term]:
         if splitting.masses and not (self._pairs and hasattr(self.operator(), "with_mass")):
             raise InputError(f"{self.name} has no pair of flavours to split with masses")
-        ladder, self.splitting = list(zip((None, *splitting.masses), (*splitting.masses, None))), splitting
+        ladder, self.splitting = list(zip((None, *splitting.masses), (*splitting.masses, self.regulator))), splitting
         if self._pairs and ladder != [(term.mass, term.heavier) for term in self._ratios]:
             self._ratios = [Ratio(self, rung, *masses, self._pairs) for rung, masses in enumerate(ladder)]
             self._operators = {mass: D for mass, D in self._operators.items() if mass in (None, *splitting.masses)}
@@ -93,6 +97,12 @@ class Flavours:
         plain = Splitting(range=_around(ends, ends) if self.needs_range else None)
         yield plain
         gap, diagonal = ends[0] ** 0.5, getattr(D, "diagonal", None)
+        if self.regulator is not None and self._pairs:
+            # A domain wall's gap is about its mass, until the volume sets it.
+            lightest = max(abs(D.mass), gap)  # type: ignore[attr-defined]
+            for rungs in range(1, _MOST_RUNGS + 1) if lightest < self.regulator / 2 else ():
+                masses = np.geomspace(lightest, self.regulator, rungs + 2)[1:-1]
+                yield replace(plain, masses=tuple(masses.round(6).tolist()))
         for rungs in range(1, _MOST_RUNGS + 1) if self._pairs and diagonal and gap < _TOP_OF_LADDER / 2 else ():
             factor = (_TOP_OF_LADDER / gap) ** (1 / (rungs + 1))
             # The lowest singular value of M = 1 - B H B H rises by about 2 / diagonal for each unit of mass.
@@ -109,7 +119,10 @@ class Flavours:
         return _around(ends, held), held[0] <= low and high <= held[1]
 
     def _ends(self) -> Range:
-        return spectral_ends(positive(self.operator().even_odd, "HMC"))
+        """A rational term has one range for its own mass and its regulator's."""
+        masses = dict.fromkeys([None, self.regulator if self.needs_range else None])
+        lows, highs = zip(*(spectral_ends(positive(self.operator(mass).even_odd, "HMC")) for mass in masses))
+        return min(lows), max(highs)
 
 
 def _around(ends: Range, held: Range) -> Range:

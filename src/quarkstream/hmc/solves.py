@@ -92,7 +92,9 @@ def _roots(M: LinearMap) -> list[complex]:
 
 def solve_even_odd(D: Action, rhs: Field, tol: float, guess: Field | None, solver: str) -> Solved:
     """D.even_odd⁻¹ rhs. `solver` is "krylov", or one for `D.solve`, which also takes over if the first stalls."""
-    if solver == "krylov":
+    if solver == "krylov" and D.is_indefinite:
+        solver = "cg"
+    elif solver == "krylov":
         M, columns = D.even_odd, rhs.columns
         # The even-odd operator of D† has the conjugate spectrum, and the polynomials are real.
         plain = (D.adjoint if D.is_adjoint else D).even_odd

@@ -16,9 +16,9 @@ def spectral_ends(K: LinearMap, precision: Type = F32) -> tuple[float, float]:
     """The extreme Ritz values of a Lanczos process. They lie just inside the spectrum."""
     from scipy.linalg import eigvalsh_tridiagonal
 
-    process, start = Lanczos(K.bind(precision, 1), _BLOCK), K.space.vector()
+    process, start = Lanczos(K.bind(precision, K.space.group), _BLOCK), K.space.vector(F64, K.space.group)
     K.space.randomise(start, seed=1)
-    process.start(start, np.sqrt(start.norm2()))
+    process.start(start, np.sqrt(K.space.grouped(start.norm2())))
     alpha: list[float] = []
     beta: list[float] = []
     lowest: list[float] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -53,6 +53,7 @@ class Mobius(WilsonHopping):
     """
 
     is_indefinite = True
+    regulator = 1.0
 
     def __init__(
         self,
@@ -77,6 +78,10 @@ class Mobius(WilsonHopping):
     def with_mass(self, *, mass: float) -> Self:
         """The operator at another mass, which shares this one's links. Mass 1 is that of the Pauli-Villars field."""
         return self.replace(mass=finite("mass", mass))
+
+    @property
+    def definition(self) -> Hashable:
+        return self.boundary, self.weights, self.time_boundary.name
 
     @property
     def space(self) -> Space:
