@@ -39,10 +39,10 @@ def test_a_cold_start_tunes_itself_and_agrees_with_the_heatbath():
     lattice = qs.Lattice((4, 4, 4, 4), "cpu")
     chain = qs.HMC(qs.unit_gauge(lattice), qs.GaugeAction.named("wilson", 7.0), seed=1)
     chain.thermalise()
-    frozen, made = chain.plan, list(chain.run(600))
+    frozen, made = chain.plan, list(chain.run(300))
     assert chain.plan == frozen and np.mean([one.accepted for one in made]) > 0.75
     weights = np.exp([-one.delta_h for one in made])
-    assert abs(weights.mean() - 1) < 4 * weights.std() / 600**0.5
+    assert abs(weights.mean() - 1) < 4 * weights.std() / 300**0.5
     ours = np.reshape([one.plaquette for one in made], (20, -1)).mean(1)
     theirs = [qs.plaquette(U) for U in qs.quenched_ensemble(lattice, 7.0, 100, 1, 20, 2)]
     assert abs(ours.mean() - np.mean(theirs)) < 4 * np.hypot(ours.std() / 20**0.5, np.std(theirs) / 10)

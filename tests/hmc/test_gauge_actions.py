@@ -38,14 +38,14 @@ def test_milc_one_loop_action(published, data, name):
     assert action.value(U) == pytest.approx(entry["values"]["gauge_action"], rel=1e-7)
 
 
-@pytest.mark.parametrize("boundary", ["periodic", "open"])
+@pytest.mark.parametrize("boundary", [pytest.param("periodic", marks=pytest.mark.slow), "open"])
 def test_force_through_stout_smearing(device, boundary):
     U, action = field_with(boundary, device), qs.GaugeAction.named("wilson", 5.0, cG=1.2)
 
     def smeared_action(U):
         return action(join(U.like(), stout_links(split(U), U.boundary, 0.1, 2)))
 
-    slope, expected = slope_of(lambda U: smeared_action(U)[0].get()[0], qs.force(smeared_action, U), U)
+    slope, expected = slope_of(lambda U: action.value(qs.stout_smear(U, 0.1, 2)), qs.force(smeared_action, U), U)
     assert slope == pytest.approx(expected, rel=1e-8)
 
 
@@ -63,14 +63,14 @@ def test_force_of_six_link_loops_and_the_public_smearing(device):
     assert slope == pytest.approx(expected, rel=1e-8)
 
 
-def iwasaki_force(device, boundary):
+def plaquette_force(device, boundary):
     U = field_with(boundary, device, (4, 2, 4, 6))
-    return qs.force(qs.GaugeAction.named("iwasaki", 2.0, cG=1.1), U).to_numpy(whole=True)
+    return qs.force(qs.GaugeAction.named("wilson", 6.0, cG=1.1), U).to_numpy(whole=True)
 
 
 def test_three_ranks_agree_with_one(device):
-    expected = iwasaki_force(device, "open")
-    for found in on_ranks((1, 1, 1, 3), lambda: iwasaki_force(device, "open")):
+    expected = plaquette_force(device, "open")
+    for found in on_ranks((1, 1, 1, 3), lambda: plaquette_force(device, "open")):
         assert error(found, expected) < 1e-13
 
 

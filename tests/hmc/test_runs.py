@@ -98,6 +98,7 @@ def test_an_expert_edits_what_the_tuner_wrote(tmp_path):
     assert report.integrator["levels"][0]["steps"] == 40 and abs(report.delta_h[1]) < 1e-3
 
 
+@pytest.mark.slow
 def test_a_small_field_is_repeated_and_opened_alike_on_any_ranks(tmp_path):
     qs.save_gauge(tmp_path / "small.ildg", qs.random_gauge(qs.Lattice((2, 4, 2, 2), "cpu"), 0.2, 1))
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from numpy.linalg import LinAlgError
 
-from quarkstream import progress
 from quarkstream.arguments import real_number, require_type, whole_number
 from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.gauge import GaugeAction, plaquette
 from quarkstream.gauge.links import check_gauge
+from quarkstream.hmc.cold_start import roughened
 from quarkstream.hmc.dynamics import Dynamics
 from quarkstream.hmc.phase_space import Draws
 from quarkstream.hmc.plan import Plan
@@ -26,7 +26,7 @@ from quarkstream.lattice import GaugeField
 HUGE_DH = 30.0
 _HUGE_DH_PER_SITE = 0.01  # out of equilibrium, dH grows with the volume
 _WARM_UP = 10  # trajectories with no accept step, at most
-_QUENCHED_START = 12  # trajectories that roughen a unit field, on which light quarks would be far past critical
+_UNIT_PLAQUETTE = 0.999
 _RETRIES = 4
 _MOST_REJECTIONS, _MOST_HUGE = 100, 10  # in a row
 
@@ -91,20 +91,15 @@ class HMC:
         check_gauge(U, 400, "HMC")
         require_type(gauge, GaugeAction, "HMC")
         self.U, self.seed = U, whole_number("seed", seed, 0, 2**64 - 1)
-        self.length, acceptance = (
-            real_number("length", length, 1e-6, 100),
-            real_number("acceptance", acceptance, 0.3, 0.999),
-        )
+        self.length = real_number("length", length, 1e-6, 100)
         self.thermalisation = None if thermalisation is None else whole_number("thermalisation", thermalisation)
         self.dynamics = Dynamics(U, gauge, quarks or {})
-        self._acceptance = acceptance
-        self.state = State(
-            0, 0 if thermalisation == 0 else None, plan, None if plan else Tuner(self.length, acceptance)
-        )
+        tuner = Tuner(self.length, real_number("acceptance", acceptance, 0.3, 0.999))
+        self.state = State(0, 0 if thermalisation == 0 else None, plan, None if plan else tuner)
+        self._watched: Plan | None = None  # the plan whose ranges are known to hold the spectra
         if plan is not None:
             require_type(plan, Plan, "HMC")
-            self.dynamics.begin(U)
-            self.dynamics.follow(self.dynamics.covering(plan)[0], self.length)
+            self.dynamics.follow(plan, self.length)
 
     @property
     def plan(self) -> Plan | None:
@@ -117,9 +112,8 @@ class HMC:
     @property
     def trajectories(self) -> int:
         """How many have been made since thermalisation."""
-        return self.state.done - (
-            self.state.done if self.state.thermalised_after is None else self.state.thermalised_after
-        )
+        before = self.state.thermalised_after
+        return 0 if before is None else self.state.done - before
 
     def thermalise(self) -> list[Trajectory]:
         return [self.step() for _ in iter(lambda: self.is_thermalised, True)]
@@ -135,13 +129,12 @@ class HMC:
         started, state, thermalising = time.perf_counter(), self.state, not self.is_thermalised
         draws = Draws(self.seed, state.done)
         notes: list[str] = []
-        U = self._roughened() if state.done == 0 and thermalising and plaquette(self.U) > 0.999 else self.U
-        plan, tuner = self._plan_for(U, draws)
+        U, plan, tuner = self._prepared(draws)
         limit = max(HUGE_DH, _HUGE_DH_PER_SITE * U.lattice.volume * thermalising)
         for term in self.dynamics.terms:
             term.iterations = 0
         for retry in range(_RETRIES + 1):
-            delta_h, plan = self._evolve(U, plan, draws, notes)
+            delta_h, plan = self._evolve(U, plan, draws, notes, limit)
             if abs(delta_h) < limit or not (thermalising and tuner) or retry == _RETRIES:
                 break
             notes.append(f"dH was {delta_h:.3g}, so the trajectory was made again in smaller steps")
@@ -160,7 +153,7 @@ class HMC:
         state = replace(state, done=state.done + 1, plan=plan, tuner=None, rejections=rejections, huge=huge)
         if thermalising:
             state = self._thermalising(state, tuner, delta_h, value, warming_up)
-        self.U, self.state = U, state
+        self.U, self.state, self._watched = U, state, state.plan
         iterations = {term.name: term.iterations for term in self.dynamics.terms if term.solves}
         number, seconds = state.done if thermalising else self.trajectories, time.perf_counter() - started
         forces = self.dynamics.forces
@@ -169,8 +162,7 @@ class HMC:
     def reversibility(self) -> Reversibility:
         """Integrate the next trajectory there and back. The chain is untouched."""
         dynamics, draws = self.dynamics, Draws(self.seed, self.state.done)
-        self._plan_for(self.U, draws)
-        dynamics.begin(self.U)
+        dynamics.begin(self._prepared(draws)[0])
         start, before = dynamics.space.gauge_field(), dynamics.draw(draws)
         for _ in range(2):
             dynamics.integrate()
@@ -179,17 +171,20 @@ class HMC:
         distance = (dynamics.space.gauge_field() - start).norm2()[0] / (4 * start.lattice.volume)
         return Reversibility(_difference(dynamics.energies(), before), float(distance**0.5))
 
-    def _plan_for(self, U: GaugeField, draws: Draws) -> tuple[Plan, Tuner | None]:
-        plan, tuner = self.state.plan, self.state.tuner
+    def _prepared(self, draws: Draws) -> tuple[GaugeField, Plan, Tuner | None]:
+        """What the next trajectory starts from."""
+        U, plan, tuner = self.U, self.state.plan, self.state.tuner
+        if self.state.done == 0 and (tuner or not self.is_thermalised) and plaquette(U) > _UNIT_PLAQUETTE:
+            U = roughened(self.dynamics, U, draws)
         self.dynamics.begin(U)
         if tuner and tuner.is_due(self.state.done, self.thermalisation):
             with self.dynamics.timing("tuning"):
                 tuner, plan = tuner.probed(self.dynamics, draws)
-        assert plan
-        if self.state.done == 0:  # later the range is watched at the end of each trajectory
+        elif plan and plan != self._watched:
             plan = self.dynamics.covering(plan)[0]
+        assert plan
         self.dynamics.follow(plan, self.length)
-        return plan, tuner
+        return U, plan, tuner
 
     def _thermalising(self, state: State, tuner: Tuner | None, delta_h: float, value: float, early: bool) -> State:
         assert state.plan
@@ -201,7 +196,7 @@ class HMC:
             return replace(state, plan=plan, plaquettes=(), thermalised_after=state.done)
         return replace(state, plan=plan, plaquettes=plaquettes, tuner=tuner)
 
-    def _evolve(self, U: GaugeField, plan: Plan, draws: Draws, notes: list[str]) -> tuple[float, Plan]:
+    def _evolve(self, U: GaugeField, plan: Plan, draws: Draws, notes: list[str], limit: float) -> tuple[float, Plan]:
         """dH, and the plan with any wider ranges. Every try has the same random numbers, and so the same trajectory."""
         dynamics, failure = self.dynamics, None
         for _ in range(_RETRIES):
@@ -210,7 +205,7 @@ class HMC:
             try:
                 before = dynamics.draw(draws)
                 dynamics.integrate()
-                if not isfinite(delta_h := _difference(dynamics.energies(), before)) or abs(delta_h) > U.lattice.volume:
+                if abs(delta_h := _difference(dynamics.energies(), before)) >= limit:
                     return delta_h, plan
                 wider, was_covered = dynamics.covering(plan)
             except (ConvergenceError, InputError, LinAlgError) as error:  # solvers refuse what is not finite
@@ -233,23 +228,6 @@ class HMC:
             if was_covered:
                 return delta_h, plan
         raise ConvergenceError("the spectrum of a single flavour keeps leaving its range: the quark is too light")
-
-    def _roughened(self) -> GaugeField:
-        dynamics, draws = self.dynamics, Draws(self.seed, 0)
-        dynamics.begin(self.U)
-        for done in range(_QUENCHED_START):
-            if done:  # a unit field has no force to probe
-                dynamics.follow(Tuner(1.0, 0.9).probed(dynamics, draws, quenched=True)[1], 1.0, quenched=True)
-            else:
-                dynamics.space.draw_momenta(draws, "start")
-                dynamics.space.drift(0.1)
-                continue
-            dynamics.draw(draws, f"start {done}")
-            dynamics.integrate()
-            progress.report("leaving the unit field", (done + 1) / _QUENCHED_START)
-        if not isfinite(dynamics.space.kinetic_energy()):
-            raise InputError("the gauge action has no minimum at the unit field, or is too steep to integrate")
-        return dynamics.space.gauge_field()
 
 
 def _difference(after: list[float], before: list[float]) -> float:

@@ -21,6 +21,7 @@ STAGES = (0, 4, 10, 20, 35, 60, 100, 150, 220, 320, 460, 650, 1000)
 _LEAST_AUTOMATIC = 60
 _TRIAL = 20  # trajectories in which the last choice of levels is tried, if there are enough
 _SAMPLES, _KEPT = 40, 6  # of dH: at most, and from before the latest probes
+_MARGIN = 0.85  # on the spread: a few dozen trajectories tell it only so well
 _LARGEST_DH = 6.0  # any more is as surely rejected
 _PRIOR = (0.8,)  # the mean size of a unit Gaussian: the model as it stands
 
@@ -36,7 +37,7 @@ class Tuner:
 
     @property
     def allowed(self) -> float:
-        return model.allowed_spread(self.ratios + _PRIOR * max(3 - len(self.ratios), 0), self.acceptance)
+        return _MARGIN * model.allowed_spread(self.ratios + _PRIOR * max(3 - len(self.ratios), 0), self.acceptance)
 
     def is_due(self, done: int, thermalisation: int | None) -> bool:
         room = thermalisation is None or done <= thermalisation - min(_TRIAL, thermalisation / 2)
