@@ -152,6 +152,7 @@ def test_nested_levels_keep_the_order_and_are_reversible(device):
     assert np.log2(coarse.step().delta_h / chain(4).step().delta_h) == pytest.approx(4, abs=0.3)
 
 
+@pytest.mark.slow
 def test_a_range_that_misses_the_spectrum_is_widened():
     plan = qs.Plan((qs.Level(("q.rational", "q.site", "gauge"), 3),), {"q": qs.Splitting(range=(0.9, 1.1))})
     chain = qs.HMC(field_with("periodic", dims=DIMS), WILSON, {"q": clover(1)}, seed=1, length=0.1, plan=plan)

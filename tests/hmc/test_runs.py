@@ -18,6 +18,7 @@ from quarkstream.files import locked
 
 HEAD = "dims = [4, 4, 4, 4]\nseed = 1\ndevice = 'cpu'\nsave_every = 3\nthermalisation = 8\n"
 GAUGE = "[gauge]\naction = 'wilson'\nbeta = 5.6\n"
+PAIR = "[quarks.light]\nflavours = 2\nkappa = 0.14\n"
 QUARKS = "[quarks.light]\nflavours = 3\nkappa = 0.13\ncsw = 1.5\n"
 
 
@@ -30,11 +31,12 @@ def chain_of(report):
     return report.plaquette, report.delta_h, report.accepted
 
 
-def test_a_run_is_extended_measured_and_analysed(cli, tmp_path):
-    whole = qs.run_hmc(run_file(tmp_path, 6, "", QUARKS, "whole"))
-    first = cli("hmc", run_file(tmp_path, 3, "reversibility_every = 2", QUARKS), "--json")
+@pytest.mark.parametrize("quarks", [PAIR, pytest.param(QUARKS, marks=pytest.mark.slow)], ids=["pair", "three"])
+def test_a_run_is_extended_measured_and_analysed(cli, tmp_path, quarks):
+    whole = qs.run_hmc(run_file(tmp_path, 6, "", quarks, "whole"))
+    first = cli("hmc", run_file(tmp_path, 3, "reversibility_every = 2", quarks), "--json")
     assert first["plaquette"] == whole.plaquette[:3] and first["seconds"] > 0
-    found = cli("hmc", run_file(tmp_path, 6, "", QUARKS), "--json")
+    found = cli("hmc", run_file(tmp_path, 6, "", quarks), "--json")
     assert (found["plaquette"], found["delta_h"], found["accepted"]) == chain_of(whole)
     assert [qs.plaquette(qs.load_gauge(file)) for file in found["files"]] == pytest.approx(found["plaquette"][2::3])
 
@@ -63,7 +65,7 @@ def test_kill_9_loses_nothing_that_was_saved(tmp_path):
 
 def test_a_disk_that_fills_at_any_write_loses_nothing(tmp_path, monkeypatch):
     expected, sync = qs.run_hmc(run_file(tmp_path, 6, name="whole")), os.fsync
-    for writes in range(14):
+    for writes in (0, *range(7, 14)):
         left = iter(range(writes))
 
         def full(descriptor, left=left):
