@@ -15,7 +15,7 @@ from quarkstream.solvers.krylov.cg import ConjugateGradient, NormalEquations
 from quarkstream.solvers.krylov.flexible_cg import PolynomialCG
 from quarkstream.solvers.krylov.method import Method
 from quarkstream.solvers.krylov.polynomial import PolynomialInverse
-from quarkstream.solvers.krylov.squared import Chebyshev, PreconditionedNormalEquations
+from quarkstream.solvers.krylov.squared import PreconditionedNormalEquations, fitted_polynomial
 from quarkstream.solvers.maps import LinearMap
 
 DEGREE = 16
@@ -74,7 +74,7 @@ def _with_squared_polynomial(M: LinearMap) -> Attempt:
     method, precision = PreconditionedNormalEquations, M.fastest
 
     def make(columns: int) -> Method:
-        polynomial = M.remember("chebyshev", lambda: Chebyshev.fitted(M.normal.bind(precision, M.space.group)))
+        polynomial = M.remember("chebyshev", lambda: fitted_polynomial(M.normal.bind(precision, M.space.group)))
         return method(M.bind(F32, columns), M.normal.bind(precision, columns), polynomial)
 
     size = _bytes(M, method.vectors, F32) + _bytes(M, method.narrow_vectors, precision)

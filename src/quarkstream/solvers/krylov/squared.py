@@ -10,6 +10,7 @@ from quarkstream.kernel.algebra import inner, norm2
 from quarkstream.kernel.ir import F16, F32
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, blas
+from quarkstream.solvers.krylov.chebyshev import Polynomial
 from quarkstream.solvers.krylov.lanczos import Lanczos
 from quarkstream.solvers.krylov.method import HALF_NORM, REACH, Method, normalised, ratio
 from quarkstream.solvers.operator import AdjointInput, Operator, store_with_norm
@@ -18,40 +19,23 @@ MOST_DEGREE = 16
 _LANCZOS_BLOCK, _LANCZOS_STEPS, _MARGIN = 4, 40, 1.03
 
 
-class Chebyshev(NamedTuple):
-    """The polynomial that is closest to the inverse from `low` to `high`. Its even degree keeps it positive beyond."""
-
-    low: float
-    high: float
-    degree: int
-
-    @classmethod
-    def fitted(cls, A: Operator) -> "Chebyshev":
-        """To a positive operator on one vector."""
-        start, process, blocks = A.vector(F32), Lanczos(A, _LANCZOS_BLOCK), []
-        A.space.randomise(start, seed=2)
-        process.start(start, np.sqrt(A.space.grouped(start.norm2())))
-        for _ in range(_LANCZOS_STEPS // _LANCZOS_BLOCK):
-            blocks.append(process.advance())
-            process.follow(process)
-        alpha, beta, _ = np.nan_to_num(np.concatenate(blocks, axis=1)[..., 0], posinf=0, neginf=0)
-        values = np.linalg.eigvalsh(np.diag(alpha) + np.diag(beta[:-1], -1))
-        high = _MARGIN * float(values[-1]) or 1.0
-        lowest = max(float(values[0]), 1e-12 * high)
-        # Each outer step costs about three products in 16-bit arithmetic, and otherwise little more than one.
-        most = MOST_DEGREE if A.device.arithmetic(A.precision) is F16 else MOST_DEGREE // 2
-        degree = min(2 * ceil(0.25 * (high / lowest) ** 0.5), most)
-        # With a lower end than this, the polynomial would make small eigenvalues of its own.
-        return cls(max(lowest, high / (2 * degree) ** 2), high, degree)
-
-    def steps(self) -> list[tuple[float, float]]:
-        """For each step of Chebyshev's iteration, the weights of the last step and of the residual."""
-        centre, radius = (self.high + self.low) / 2, (self.high - self.low) / 2
-        rho, steps = radius / centre, [(0.0, 1 / centre)]
-        for _ in range(self.degree):
-            last, rho = rho, 1 / (2 * centre / radius - rho)
-            steps.append((rho * last, 2 * rho / radius))
-        return steps
+def fitted_polynomial(A: Operator) -> Polynomial:
+    """For a positive operator on one vector. Its odd degree keeps the inverse positive if the spectrum grows."""
+    start, process, blocks = A.vector(F32), Lanczos(A, _LANCZOS_BLOCK), []
+    A.space.randomise(start, seed=2)
+    process.start(start, np.sqrt(A.space.grouped(start.norm2())))
+    for _ in range(_LANCZOS_STEPS // _LANCZOS_BLOCK):
+        blocks.append(process.advance())
+        process.follow(process)
+    alpha, beta, _ = np.nan_to_num(np.concatenate(blocks, axis=1)[..., 0], posinf=0, neginf=0)
+    values = np.linalg.eigvalsh(np.diag(alpha) + np.diag(beta[:-1], -1))
+    high = _MARGIN * float(values[-1]) or 1.0
+    lowest = max(float(values[0]), 1e-12 * high)
+    # Each outer step costs about three products in 16-bit arithmetic, and otherwise little more than one.
+    most = MOST_DEGREE if A.device.arithmetic(A.precision) is F16 else MOST_DEGREE // 2
+    degree = min(2 * ceil(0.25 * (high / lowest) ** 0.5), most)
+    # With a lower end than this, the polynomial would make small eigenvalues of its own.
+    return Polynomial(max(lowest, high / (2 * degree) ** 2), high, degree + 1)
 
 
 class _Coefficients(NamedTuple):
@@ -111,8 +95,8 @@ class PreconditionedNormalEquations(Method):
     name = "cg"
     vectors, narrow_vectors = 4, 6
 
-    def __init__(self, M: Operator, A: Operator, polynomial: Chebyshev) -> None:
-        self.reach, self.products_per_iteration = REACH[M.precision], 2 * polynomial.degree + 2
+    def __init__(self, M: Operator, A: Operator, polynomial: Polynomial) -> None:
+        self.reach, self.products_per_iteration = REACH[M.precision], 2 * polynomial.degree
         self.rhs, self.correction, self._p, self._w = (M.vector() for _ in range(4))
         self._c = c = _Coefficients(*(M.scalars() for _ in _Coefficients._fields))
         self._narrow_rhs, self.residual2 = A.vector(), M.scalars()
@@ -129,7 +113,7 @@ class PreconditionedNormalEquations(Method):
             _alpha(c)
             self._descend()
 
-    def _precondition(self, A: Operator, polynomial: Chebyshev, gradient: Field) -> Field:
+    def _precondition(self, A: Operator, polynomial: Polynomial, gradient: Field) -> Field:
         rhs, last_rhs, z, previous = self._narrow_rhs, A.vector(), A.vector(), A.vector()
         (_, first), *steps = polynomial.steps()
         _narrow(rhs, last_rhs, z, previous, gradient, self._c.g2, first)
