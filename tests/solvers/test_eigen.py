@@ -14,7 +14,7 @@ def dense_laplacians(U):
     return 6 * np.eye(size) - forward - oracle.dagger(forward)
 
 
-@pytest.mark.parametrize(("dims", "count"), [((4, 6, 2, 4), 21), ((2, 2, 2, 2), 21)])
+@pytest.mark.parametrize(("dims", "count"), [((4, 6, 2, 4), 21), ((4, 6, 4, 2), 17), ((2, 2, 2, 2), 21)])
 def test_laplacian_on_every_slice(device, dims, count):
     U = oracle.links(dims, roughness=0.5)
     U[:, 1] = np.eye(3)  # degenerate, and with zero modes
@@ -67,3 +67,10 @@ def test_misses_and_bad_arguments():
             qs.laplacian_eigenpairs(U, count)
     with pytest.raises(qs.InputError, match="not finite"):
         qs.laplacian_eigenpairs(U * np.nan, 4)
+
+
+def test_modes_that_one_parity_cannot_give():
+    """The two hops along each direction cancel, so every eigenvalue is 6."""
+    found = qs.laplacian_eigenpairs(qs.unit_gauge(qs.Lattice((2, 2, 2, 2), "cpu")), 1, boundary=(-1, -1, -1, 1))
+    assert np.allclose(found.values, 6, rtol=1e-13)
+    assert np.allclose(found.vectors.norm2(), 2, rtol=1e-13)

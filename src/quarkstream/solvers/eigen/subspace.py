@@ -56,8 +56,8 @@ class Problem(NamedTuple):
 
 def _choose_filter(
     values: np.ndarray, residuals: np.ndarray, count: int, tol: float, upper: float
-) -> tuple[int, float]:
-    """The degree and cutoff for the next iteration."""
+) -> tuple[np.ndarray, float]:
+    """The degree for each vector, which is 0 if it is finished, and the cutoff for the next iteration."""
     lowest, last = values[:, 0], values[:, count - 1]
     # The cutoff stays clear of the last wanted value, even if the spare vectors are degenerate with it.
     clear = 1.01 * last + 0.1 * (last - lowest) + 1e-8 * upper
@@ -67,8 +67,9 @@ def _choose_filter(
     with np.errstate(divide="ignore", invalid="ignore"):
         safe = np.log(_SKEW / errors) / growth_rate(values * (1 - errors), cutoff, upper)
         needed = np.log(10 * residuals / tol) / growth_rate(values, cutoff, upper)
-    unfinished = residuals[:, :count] > tol
-    return int(min(safe.min(), needed[:, :count][unfinished].max(initial=1), _MAX_DEGREE)) | 1, float(cutoff)
+    needed = np.where(residuals > tol / 4, needed, 0).max(axis=0)
+    needed[count:] = 0  # spare vectors keep up with the slowest
+    return np.ceil(np.minimum(np.maximum.accumulate(needed), min(safe.min(), _MAX_DEGREE))).astype(int), float(cutoff)
 
 
 class _Subspace:
@@ -83,11 +84,11 @@ class _Subspace:
         self.upper = upper_bound(problem.step, self._v, self._w)
         if not np.isfinite(self.upper):
             raise InputError(f"{problem.name} has no eigenvalues: the gauge field is not finite")
-        self.V, self.AV = (Basis(problem.lattice, problem.element, 0) for _ in range(2))
+        self.V, self.AV = (Basis(problem.space.sites, problem.element, 0) for _ in range(2))
         self.grow(size)
 
     def bytes_for(self, size: int) -> int:
-        return (2 * size + 7 * self.width) * 16 * prod(self.problem.element.shape) * self.problem.lattice.local_volume
+        return (2 * size + 7 * self.width) * 16 * prod(self.problem.element.shape) * self.problem.space.sites.count
 
     def grow(self, size: int) -> None:
         """Add blocks of random vectors until there are at least `size`, or they span everything."""
@@ -107,14 +108,17 @@ class _Subspace:
     def rotate(self) -> tuple[np.ndarray, np.ndarray]:
         return Rayleigh(self.V, self.AV, min(self.size, self.problem.dimension), self.problem.by_slice).rotate()
 
-    def refresh(self, degree: int = 0, cutoff: float = 0.0, finished: int = 0) -> None:
-        """Filter all but the first `finished` vectors, and recompute AV."""
+    def refresh(self, degrees: np.ndarray | None = None, cutoff: float = 0.0) -> int:
+        """Filter each block to the highest degree of its vectors, and recompute AV. It gives the most applications."""
+        degree = 0
         for first in range(0, self.size, self.width):
             self.V.load(first, self._v)
-            if degree and first + self.width > finished:
+            if degrees is not None and (degree := int(degrees[first : first + self.width].max())):
+                degree |= 1
                 chebyshev_filter(self.problem.step, self._v, self._w, degree, cutoff, self.upper)
                 self._v, self._w = self._w, self._v
             self._keep(first)
+        return degree + 1
 
 
 def _converge(space: _Subspace, count: int, tol: float) -> tuple[np.ndarray, np.ndarray, int]:
@@ -124,11 +128,10 @@ def _converge(space: _Subspace, count: int, tol: float) -> tuple[np.ndarray, np.
     values, residuals = space.rotate()
     best = residuals[:, :count].max()
     while True:
-        degree, cutoff = 0, 0.0
-        if space.size < problem.dimension:  # or else Rayleigh-Ritz is exact, and is repeated only to remove rounding
-            degree, cutoff = _choose_filter(values, residuals, count, tol, upper)
-        space.refresh(degree, cutoff, min(count, int(np.argmax(residuals.max(axis=0) > tol / 4))))
-        applications += degree + 1
+        if space.size < problem.dimension:
+            applications += space.refresh(*_choose_filter(values, residuals, count, tol, upper))
+        else:  # Rayleigh-Ritz is exact, and is repeated only to remove rounding
+            applications += space.refresh()
         values, residuals = space.rotate()
         worst = residuals[:, :count].max()
         progress.report("eigenpairs", log(worst / upper) / log(tol / upper) if worst > tol else 1)
