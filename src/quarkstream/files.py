@@ -45,6 +45,10 @@ def _hdf5_kind(stream: BinaryIO) -> str | None:
         return "damaged HDF5 data"
 
 
+def npy_kind(shape: object) -> str:
+    return f"a NumPy array of shape {shape}"
+
+
 def kind_of(path: Path) -> str | None:
     """What a file holds, judged by its content, in words. None if it is missing or empty."""
     if not path.is_file():
@@ -54,6 +58,8 @@ def kind_of(path: Path) -> str | None:
             return None
         if start.startswith(b"\x89HDF"):
             return _hdf5_kind(stream)
+    if shape := re.match(rb"\x93NUMPY.*?'shape': (\([\d, ]*\))", start, re.DOTALL):
+        return npy_kind(shape[1].decode())
     matching = (kind for kind, patterns in _SIGNATURES.items() if re.match(b"|".join(patterns), start, re.DOTALL))
     return next(matching, "other data")
 

@@ -4,6 +4,10 @@ from quarkstream.dirac import laplacian_eigenpairs
 from quarkstream.measure.baryons import nucleon
 from quarkstream.measure.currents import conserved_current, three_point
 from quarkstream.measure.disconnected import quark_loops
+from quarkstream.measure.distillation.correlators import Distillation
+from quarkstream.measure.distillation.elementals import baryon_elementals, meson_elementals
+from quarkstream.measure.distillation.operators import Interpolator, baryon_operator, meson_operator, two_pions
+from quarkstream.measure.distillation.perambulators import perambulator
 from quarkstream.measure.domain_wall import ward_identity
 from quarkstream.measure.gammas import gamma_matrix
 from quarkstream.measure.multiplets import DECUPLET, OCTET, baryon
@@ -19,14 +23,20 @@ from quarkstream.solvers.multishift import multishift_cg
 __all__ = [
     "DECUPLET",
     "OCTET",
+    "Distillation",
     "Eigenpairs",
+    "Interpolator",
     "baryon",
+    "baryon_elementals",
+    "baryon_operator",
     "conserved_current",
     "corner_wall_source",
     "gamma_matrix",
     "gaussian_smear",
     "laplacian_eigenpairs",
     "meson",
+    "meson_elementals",
+    "meson_operator",
     "meson_sequential_source",
     "mesons",
     "momentum_source",
@@ -35,6 +45,7 @@ __all__ = [
     "normal_eigenpairs",
     "nucleon",
     "nucleon_sequential_source",
+    "perambulator",
     "point_source",
     "quark_loops",
     "slice_sums",
@@ -42,6 +53,7 @@ __all__ = [
     "staggered_meson",
     "staggered_nucleon",
     "three_point",
+    "two_pions",
     "wall_source",
     "ward_identity",
 ]

@@ -1,0 +1,1 @@
+"""Distillation: perambulators, elementals, and correlators of any operators that are built from them."""
