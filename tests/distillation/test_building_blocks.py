@@ -4,6 +4,7 @@ import distillation_oracle as exact
 import numpy as np
 import oracle
 import pytest
+from standin import GpuStandIn
 from threaded import on_ranks
 
 import quarkstream as qs
@@ -73,3 +74,20 @@ def test_easydistillation(device, data):
     trace, tolerances = reference["values"]["trace"], (reference["rtol"], reference["atol"])
     assert np.allclose((abs(found) ** 2).sum(axis=(3, 4)), reference["values"]["norm2"], *tolerances)
     assert np.allclose(np.einsum("dptnn->dpt", found), np.array(trace["re"]) + 1j * np.array(trace["im"]), *tolerances)
+
+
+class Multiplying(qs.WilsonClover):
+    def solve(self, source, tol):
+        return source * 2j
+
+
+def test_the_kernels_compile_for_a_gpu_and_agree_with_the_cpu(monkeypatch):
+    monkeypatch.setattr(slice_groups, "GROUP_BYTES", 1)
+    results = []
+    for device in (GpuStandIn(), "cpu"):
+        U = qs.GaugeField.from_numpy(oracle.links((2, 2, 4, 4), roughness=0.2), device)
+        modes = qs.laplacian_eigenpairs(U, 2)
+        tau, mesons = qs.perambulator(Multiplying(U, mass=0), modes, 1), qs.meson_elementals(modes, (1, 0, 1), ["z"], U)
+        assert oracle.error(tau[1].swapaxes(1, 2).reshape(8, 8), 2j * np.eye(8)) < 1e-13
+        results.append(np.append(modes.values, abs(mesons)))
+    assert oracle.error(*results) < 1e-8

@@ -7,9 +7,10 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -84,13 +85,14 @@ def write_stack(
     ranks.barrier()
 
 
-class Stack(NamedTuple):
+@dataclass(frozen=True)
+class Stack:
     shape: tuple[int, ...]
     read: Callable[[int], np.ndarray]
     extras: Mapping[str, np.ndarray]
     description: Mapping[str, Any]
 
-    def __getitem__(self, row: int) -> np.ndarray:  # type: ignore[override]
+    def __getitem__(self, row: int) -> np.ndarray:
         values = np.asarray(self.read(row), complex)
         if not np.isfinite(values).all():
             raise InputError("it holds numbers that are not finite")

@@ -1,7 +1,6 @@
 """Matrices of correlators, from lists of operators."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import partial
 from itertools import product
 from math import ceil, prod
 from typing import Any
@@ -95,8 +94,8 @@ class Distillation:
         return QuarkLines(name, label, (slices, 4, 4, count, count), self._solver(name, given))
 
     def _solver(self, flavour: str, D: Action) -> Solve:
-        solve = partial(perambulator, modes=self.modes, tol=self.tol, **self._options)
-        return lambda time, is_adjoint: solve(D.adjoint if is_adjoint else D, time=time)
+        modes, tol, options = self.modes, self.tol, self._options  # a cycle through self would hold on to their memory
+        return lambda time, is_adjoint: perambulator(D.adjoint if is_adjoint else D, modes, time, tol, **options)
 
     def perambulator(self, flavour: str, time: int) -> Perambulator:
         if flavour not in self._quark:
@@ -134,7 +133,7 @@ class Distillation:
         for matrix, time in zip(values, listed) if not self.boundary.is_open else ():
             matrix[..., :time] *= np.reshape([self._time_phase(sink) for sink in sinks], (-1, 1, 1))
             matrix[...] = np.roll(matrix, -time, axis=-1)
-        return values if np.ndim(times) else values[0]
+        return values if times is not None and np.ndim(times) else values[0]
 
     def expectations(self, operators: Sequence[Interpolator]) -> np.ndarray:
         """<operator(t)>, with axes [operator, lattice time]: what a channel that holds the vacuum has to subtract."""

@@ -101,8 +101,8 @@ class _MesonProducts:
         sums = [terms for key in sorted(uses) for terms in uses[key].values()]
         weights = np.zeros((2, len(label.derivatives) * len(label.momenta), len(sums)), complex)
         for position, terms in enumerate(sums):
-            for is_adjoint, kind, sign in terms:
-                weights[is_adjoint, kind, position] += sign
+            for side, kind, sign in terms:
+                weights[side, kind, position] += sign
         self._weights = self.device.asarray(weights)
         self._waves = {
             (px, py): self.device.asarray(np.tile(plane_wave(lattice, np.array([px, py, 0])), (length, 1, 1)))
