@@ -243,3 +243,10 @@ def test_a_simulated_chip_solves_as_the_cpu_does():
     chip, cpu = (operator(device, mass=0.8) for device in ("sunway", "cpu"))
     assert error(chip.solve(point(chip), 1e-4).to_numpy(), cpu.solve(point(cpu)).to_numpy()) < 1e-3
     assert chip.U.device.report()["seconds"] > 0
+
+
+def test_a_sequential_propagator_closes_to_the_pion():
+    D = operator()
+    S = D.solve(qs.point_source(D.lattice, (0, 0, 0, 0)))
+    at_source = D.solve(qs.meson_sequential_source(S, 3)).to_numpy()[0, 0, 0, 0]
+    assert np.isclose(np.einsum("abcc,ba->", at_source, oracle.GAMMA5), qs.meson(S, S)[3], rtol=1e-8)

@@ -84,17 +84,18 @@ class _BalancedSystem(EvenOddSystem):
 
 
 class Balanced(EvenOdd):
-    def __init__(self, D: Action, balance: Callable[[Type], Balance]) -> None:
+    def __init__(self, D: Action, balance: Callable[[Type, int], Balance]) -> None:
+        """`balance` takes a precision and a number of columns."""
         super().__init__(D)
         self._balance = balance
 
     def bind(self, precision: Type, columns: int) -> Any:
-        D, terms = self.inner, self._balance(precision)
+        D, terms = self.inner, self._balance(precision, columns)
         return BalancedOperator(self.space, precision, columns, D.hopping(precision, columns), terms, D.is_adjoint)
 
     def whole_system(self, source: Field, solution: Field, first: int, columns: int) -> EvenOddSystem:
         """The action's equation, whose residual is a right-hand side for this map."""
-        D, terms, mask = self.inner, self._balance(F64), self.space.mask
+        D, terms, mask = self.inner, self._balance(F64, columns), self.space.mask
         left, right = (terms.right, terms.left) if D.is_adjoint else (terms.left, terms.right)
         stencil, inverse = D.stencil(F64, columns), Masked(D.site_inverse(F64), mask)
         system = _BalancedSystem(D.space, source, solution, first, columns, stencil, inverse)

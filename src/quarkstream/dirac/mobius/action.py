@@ -114,9 +114,11 @@ class Mobius(WilsonHopping):
         key = ("site inverse", precision)
         return self.memo.get(key, lambda: FifthMatrix.of(self.U.device, self._inverse_matrices(), precision))
 
-    def _balance(self, precision: Type) -> Balance:
-        key = ("balance", precision)
-        return self.memo.get(key, lambda: balance(self.U.device, self._inverse_matrices(), self.mass, precision))
+    def _balance(self, precision: Type, columns: int) -> Balance:
+        def make() -> Balance:
+            return balance(self.U.device, self._inverse_matrices(), self.mass, precision, columns)
+
+        return self.memo.get(("balance", precision, columns), make)
 
     @property
     def reduced(self) -> Balanced:

@@ -28,7 +28,7 @@ def inverted(matrices: np.ndarray, name: str) -> np.ndarray:
 
 
 def of_slice(x: Site, table: Any) -> Any:
-    """Inside a kernel: the entry of a table with a column for each s."""
+    """Inside a kernel: the entry of a table with a column for each s, or for each of the kernel's columns."""
     return table[x] if x.columns == table.columns else table[x, x.column % table.columns]
 
 
@@ -38,12 +38,13 @@ class FifthMatrix(NamedTuple):
     rows: Any
 
     @classmethod
-    def of(cls, device: Device, matrices: np.ndarray, precision: Type) -> "FifthMatrix":
+    def of(cls, device: Device, matrices: np.ndarray, precision: Type, vectors: int = 1) -> "FifthMatrix":
+        """A GPU reads it fastest in a launch with that many `vectors`."""
         both = np.array([matrices, matrices.conj().swapaxes(1, 2)])
-        return cls(Table(device, np.moveaxis(both, 2, 0), precision))
+        return cls(Table(device, np.concatenate([np.moveaxis(both, 2, 0)] * vectors), precision))
 
     def apply(self, x: Site, psi: Any, adjoint: bool = False) -> Any:
-        weights, slices = of_slice(x, self.rows)[int(adjoint)], across(psi, self.rows.columns)
+        weights, slices = of_slice(x, self.rows)[int(adjoint)], across(psi, self.rows.element.shape[-1])
         return np.array([spin @ weights[chirality] for spin, chirality in zip(slices, CHIRALITY)])
 
 
@@ -59,7 +60,7 @@ class LowerFactor(NamedTuple):
 WALL = 1.3
 
 
-def balance(device: Device, inverse: np.ndarray, mass: float, precision: Type) -> Balance:
+def balance(device: Device, inverse: np.ndarray, mass: float, precision: Type, columns: int) -> Balance:
     """For B = `inverse`. Its rows weigh more on the wall where a chirality enters, and its columns where that leaves.
 
     That lifts the light modes, which live there. Less weight on the opposite walls holds the largest ones down.
@@ -71,12 +72,15 @@ def balance(device: Device, inverse: np.ndarray, mass: float, precision: Type) -
     left, right = left / np.median(abs(np.diagonal(own[0]))), left[::-1]  # 16 bits need entries near 1
 
     def dense(matrices: np.ndarray) -> FifthMatrix:
-        return FifthMatrix.of(device, matrices, precision)
+        return FifthMatrix.of(device, matrices, precision, columns // ls)
+
+    def lower(weights: np.ndarray) -> LowerFactor:
+        return LowerFactor(Table(device, np.resize(weights[1] / weights[0], columns), precision))
 
     return Balance(
         dense(left[..., None] * own * right[:, None]),
-        LowerFactor(Table(device, left[1] / left[0], precision)),
+        lower(left),
         dense(left[0, :, None] * inverse * right[0]),
-        LowerFactor(Table(device, right[1] / right[0], precision)),
+        lower(right),
         *(dense(weights[..., None] * np.eye(ls)) for weights in (left, right)),
     )

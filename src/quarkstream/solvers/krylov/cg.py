@@ -84,7 +84,7 @@ class ConjugateGradient(Method):
 
 
 @Kernel
-def _step(x: Site, correction: Any, r: AdjointInput, p: Any, w: Any, alpha: Any, r2: Any) -> None:
+def take_step(x: Site, correction: Any, r: AdjointInput, p: Any, w: Any, alpha: Any, r2: Any) -> None:
     correction[x] = correction[x] + p[x] * alpha[x]
     r[x] = residual = r.vector[x] - w[x] * alpha[x]
     r2.accumulate(norm2(residual))
@@ -105,7 +105,7 @@ class NormalEquations(Method):
         self._c = c = _coefficients(M)
         self.residual2 = M.scalars()
         with M.device.record() as self._descend:
-            _step(self.correction, r, p, w, c.alpha, self.residual2)
+            take_step(self.correction, r, p, w, c.alpha, self.residual2)
             M.apply_adjoint(r, store_with_norm, w, c.gradient2)
             _beta(c)
             blas.combine(p, [(1, w), (c.beta, p)])

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quarkstream.devices import Kernel
-from quarkstream.kernel.algebra import inner, norm2
+from quarkstream.kernel.algebra import inner
 from quarkstream.kernel.ir import F16, F32
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, blas
+from quarkstream.solvers.krylov.cg import take_step
 from quarkstream.solvers.krylov.chebyshev import Polynomial
 from quarkstream.solvers.krylov.lanczos import Lanczos
 from quarkstream.solvers.krylov.method import HALF_NORM, REACH, Method, normalised, ratio
-from quarkstream.solvers.operator import AdjointInput, Operator, store_with_norm
+from quarkstream.solvers.operator import Operator, store_with_norm
 
 MOST_DEGREE = 16
 _LANCZOS_BLOCK, _LANCZOS_STEPS, _MARGIN = 4, 40, 1.03
@@ -82,13 +83,6 @@ def _alpha(x: Site, c: _Coefficients) -> None:
     c.alpha[x] = ratio(c.descent[x], c.curvature[x])
 
 
-@Kernel
-def _step(x: Site, correction: Any, r: AdjointInput, p: Any, w: Any, alpha: Any, r2: Any) -> None:
-    correction[x] = correction[x] + p[x] * alpha[x]
-    r[x] = residual = r.vector[x] - w[x] * alpha[x]
-    r2.accumulate(norm2(residual))
-
-
 class PreconditionedNormalEquations(Method):
     """It minimises the residual of M. `A` is M†M in the polynomial's precision. A true residual costs no progress."""
 
@@ -103,7 +97,7 @@ class PreconditionedNormalEquations(Method):
         p, w = self._p, self._w
         r = M.adjoint_input(self.rhs, scratch=w)
         with M.device.record() as self._descend:
-            _step(self.correction, r, p, w, c.alpha, self.residual2)
+            take_step(self.correction, r, p, w, c.alpha, self.residual2)
             M.apply_adjoint(r, store_with_norm, w, c.g2)
         with M.device.record() as self._iteration:
             z = self._precondition(A, polynomial, w)
