@@ -2,8 +2,8 @@ import pytest
 
 from quarkstream.errors import InputError, OutOfMemoryError
 from quarkstream.room.llm import serving
-from quarkstream.room.llm.config import model_from_config
-from quarkstream.room.llm.model import QWEN25_7B
+from quarkstream.room.models.config import model_from_config
+from quarkstream.room.models.model import QWEN25_7B
 
 
 def config(family, layers, hidden, ffn, heads, kv_heads, vocabulary, **more):

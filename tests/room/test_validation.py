@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from quarkstream.room.llm.model import Model
+from quarkstream.room.models.model import Model
 from quarkstream.room.validation.measured import h200_comparisons
 from quarkstream.room.validation.published import published_rows
 from quarkstream.room.validation.tables import all_tables

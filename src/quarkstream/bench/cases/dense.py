@@ -12,7 +12,7 @@ from typing import Any
 
 from quarkstream.bench.case import Bench, case
 from quarkstream.bench.result import Result
-from quarkstream.room.llm.model import QWEN25_7B, Model
+from quarkstream.room.models.model import QWEN25_7B, Model
 
 SHAPES = (
     *((size, size, size) for size in (128, 512, 1024, 2048, 4096, 8192, 16384)),

@@ -12,7 +12,7 @@ from quarkstream.dataflow.network.section import network_of
 from quarkstream.room.gemm.timing import gemm
 from quarkstream.room.lattice.scaling import scaling
 from quarkstream.room.llm import serving
-from quarkstream.room.llm.model import QWEN25_7B
+from quarkstream.room.models.model import QWEN25_7B
 
 
 @case

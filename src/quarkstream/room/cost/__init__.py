@@ -9,5 +9,6 @@ from quarkstream.room.cost.kernels import Costs
 
 
 @lru_cache(maxsize=16)
-def costs_of(machine: Machine) -> Costs:
-    return ChipCosts(machine) if machine.parts else CardCosts(machine)
+def costs_of(machine: Machine, is_steady: bool = False) -> Costs:
+    """`is_steady` is for arithmetic that never pauses, under which a card lowers its clock to hold its power."""
+    return ChipCosts(machine) if machine.parts else CardCosts(machine, is_steady)

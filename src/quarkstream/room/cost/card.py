@@ -47,6 +47,7 @@ class Sustained:
     """The defaults give the bare roofline. docs/machine-room.md explains each key."""
 
     share_of_peak: Share = 1
+    steady_share: Share = 1
     share_of_bandwidth: Share = 1
     gigabytes_per_second: float | None = None
     kernel_microseconds: Cycles = 0
@@ -75,9 +76,10 @@ class Sustained:
 
 
 class CardCosts(Costs):
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, is_steady: bool = False) -> None:
         super().__init__(machine)
         self.given = given = read_section(Sustained, machine.table.get("sustained", {}), machine.file, "sustained")
+        self.pace = given.steady_share if is_steady else 1
         clock = machine.roofline.clock_ghz
         if not clock and any(value for key, value in vars(given).items() if key.endswith("_cycles")):
             raise InputError(f"{machine.file}: times in cycles need roofline.clock_ghz")
@@ -120,7 +122,7 @@ class CardCosts(Costs):
             rows, share, cycles = self._padded(4 * m) / 4, given.expanded_share_of_peak or share, given.expanded_cycles
         elif form.bytes < 2:
             rounding, cycles = given.quantise_passes * 2 * m * k / self.read, given.quantise_cycles
-        return 2 * rows * n * k / form.peak(self.machine) / share, rounding, cycles * self.cycle
+        return 2 * rows * n * k / form.peak(self.machine) / self.pace / share, rounding, cycles * self.cycle
 
     def product(self, product: Product) -> Time:
         given = self.given
@@ -133,7 +135,7 @@ class CardCosts(Costs):
 
     def attention(self, work: Attention) -> Time:
         given = self.given
-        rate = self.machine.peak(work.dtype) * (given.attention_share_of_peak or given.share_of_peak)
+        rate = self.pace * self.machine.peak(work.dtype) * (given.attention_share_of_peak or given.share_of_peak)
         compute = 2 * work.groups * self._padded(work.queries) * work.keys * work.width / rate
         cache, queries = work.cache_bytes / self.read, given.query_passes * work.query_bytes / self.read
         waves = work.groups * ceil(work.queries / _BLOCK) / self.machine.roofline.multiprocessors

@@ -30,6 +30,7 @@ def integers(bits: float, group: int = 128) -> Storage:
     return Storage(f"w{bits:g}a16", bits / 8 + (group and (2 + bits / 8) / group))
 
 
+SIXTEEN_BITS = Storage("16 bits", 2)  # whichever such type the machine has
 QUANTISED = {
     "w8a8": Storage("int8", 1, "int8"),
     "w8a16": integers(8, 0),

@@ -12,7 +12,7 @@ from quarkstream.errors import InputError
 from quarkstream.room.cost import costs_of
 from quarkstream.room.cost.money import running_cost
 
-_SHARES = re.compile(r"efficiency|share_of")
+_SHARES = re.compile(r"efficiency|share_of|steady_share")
 _RATES = re.compile(r"per_second|per_cycle|clock_ghz|teraflops|gigaflops|multiprocessors|^(scratchpad|shared)\.bytes$")
 _DELAYS = re.compile(r"latency|_cycles$|microseconds|get_spread|_passes|(header|control|encryption)_bytes")
 _WHOLE = re.compile(r"bytes$|macs_per_cycle|multiprocessors")

@@ -1,1 +1,1 @@
-"""Inference of language models: sizes from a Hugging Face config.json, and times from the machine."""
+"""Inference of language models: one step, a stream of requests, and the layouts that serve them."""

@@ -1,121 +1,89 @@
-"""One forward pass on the busiest chip: its kernels and collectives, one after another."""
+"""A model spread over chips, what it needs of their memory, and one forward pass."""
 
-from collections import Counter
 from dataclasses import dataclass
-from math import ceil, log, sqrt
+from functools import cached_property
+from math import ceil
 
 from quarkstream.dataflow.machine import Machine
-from quarkstream.dataflow.network.collectives import collective
 from quarkstream.dataflow.network.description import Network
+from quarkstream.errors import OutOfMemoryError
 from quarkstream.room.cost import costs_of
-from quarkstream.room.gemm.formats import Format, Product
-from quarkstream.room.llm.model import Matrix, Model
+from quarkstream.room.cost.storage import Storage
+from quarkstream.room.models.model import Model
+from quarkstream.room.models.passes import Cut, Pass
 
 ACTIVATION_BYTES = 2
+WORKING_TOKENS = 8192  # whose activations are in memory at once; a longer prompt goes through in pieces
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Deployment:
     """Replicas of `tensor` chips each serve their own sequences. Groups of `expert` chips share out the experts."""
 
     machine: Machine
     network: Network
     model: Model
+    cache: Storage
     chips: int
     tensor: int
     expert: int
-    weights: Format
-    cache: Format
 
     @property
     def replicas(self) -> int:
         return self.chips // self.tensor
 
-
-class Step:
-    """`sequences` on each of `replicas` get `new` tokens each, and then have `context`.
-
-    `parts` gives the seconds of each kind of work, and `bounds` those that each limit accounts for.
-    """
-
-    def __init__(self, on: Deployment, sequences: int, new: int, context: int, total_sequences: int) -> None:
-        self.on, self._rates, model, tokens = on, costs_of(on.machine), on.model, sequences * new
-        self.parts: dict[str, float] = Counter()  # type: ignore[assignment]
-        self.bounds: dict[str, float] = Counter()  # type: ignore[assignment]
-        self._multiply("projections", model.layers, tokens, model.attention_matrices(on.tensor))
-        for layers, span in model.spans(context):
-            self._attend(layers, sequences, new, span)
-        self._stream(2 * model.layers + 1, 2 * tokens * model.hidden)  # a residual sum and a norm
-        self._stream(model.layers, tokens * model.attention_matrices(on.tensor)[0][0])  # rotation and caching
-        self._feed_forward("feed-forward", model.layers - model.expert_layers, tokens, model.ffn, on.tensor)
-        if model.experts:
-            groups = on.chips // on.expert
-            self._route(tokens, tokens if on.expert == 1 else new * ceil(total_sequences / groups))
-        self._multiply("output head", 1, sequences, [model.head_matrix(on.tensor)])
-        # With experts apart, a reduce-scatter before them and an allgather after make one allreduce instead of two.
-        sums = 2 * model.layers - model.expert_layers * (on.expert > 1)
-        self._exchange("allreduce", sums, "allreduce", on.tensor, tokens * model.hidden * ACTIVATION_BYTES)
-
     @property
-    def seconds(self) -> float:
-        return sum(self.parts.values())
+    def in_step(self) -> int:
+        """The replicas that share experts, and so take each step together."""
+        return max(1, self.expert // self.tensor)
 
-    @property
-    def bound(self) -> str:
-        return max(self.bounds, key=self.bounds.__getitem__)
+    @cached_property
+    def cut(self) -> Cut:
+        costs, hidden = costs_of(self.machine), self.model.hidden
+        return Cut(costs, self.network, hidden, self.tensor, self.expert, ACTIVATION_BYTES, self.cache.bytes)
 
-    def _add(self, part: str, count: int, seconds: float, bound: str) -> None:
-        if count and seconds:
-            self.parts[part] += count * seconds
-            self.bounds[bound] += count * seconds
+    def sequence_bytes(self, context: int) -> float:
+        """Of one sequence's cache and states, on each of its chips."""
+        return self.model.cache_size(context, self.tensor) * self.cache.bytes + self.model.state_bytes(self.tensor)
 
-    def _multiply(self, part: str, count: int, tokens: int, matrices: list[Matrix], copies: int = 1) -> None:
-        """With `copies`, so many different matrices each meet `tokens` in one kernel."""
-        for outputs, inputs in matrices if count else ():
-            product = Product(tokens, copies * outputs, inputs, self.on.weights)
-            self._add(part, count, *self._rates.product(product))
+    def memory(self, batch: int, context: int) -> dict[str, float]:
+        """Bytes on each chip."""
+        model, matrices = self.model, (matrix for block in self.model.blocks for matrix in block.matrices)
+        width = 4 * model.hidden + 1.5 * max((matrix.shape(self.tensor)[0] for matrix in matrices), default=0)
+        return {
+            "weights": model.weight_bytes(self.tensor, self.expert),
+            "embedding": model.tables / self.tensor * ACTIVATION_BYTES,
+            "cache": ceil(batch / self.replicas) * self.sequence_bytes(context),
+            "activations": WORKING_TOKENS * width * ACTIVATION_BYTES,
+        }
 
-    def _stream(self, count: int, numbers: int) -> None:
-        size = numbers * ACTIVATION_BYTES
-        self._add("norms and activations", count, *self._rates.kernel(0, "", size, size))
+    @cached_property
+    def room(self) -> float:
+        """The bytes of each chip that are left for sequences."""
+        return self.machine.memory_bytes - sum(self.memory(0, 1).values())
 
-    def _feed_forward(self, part: str, count: int, tokens: int, width: int, parts: int, copies: int = 1) -> None:
-        if matrices := self.on.model.ffn_matrices(width, parts):
-            self._multiply(part, count, tokens, matrices, copies)
-            self._stream(count, tokens * copies * (matrices[0][0] + matrices[1][1]) // 2)
+    def most_that_fit(self, context: int) -> int:
+        """The largest batch whose caches fit beside the weights."""
+        return max(0, int(self.room // max(1, self.sequence_bytes(context)))) * self.replicas
 
-    def _attend(self, layers: int, sequences: int, new: int, span: int) -> None:
-        """One fused kernel, which reads the cache once and skips the masked half of a prompt."""
-        on, model = self.on, self.on.model
-        width = 2 * model.head_size
-        if latent := model.latent:  # decoding works on the cached vectors themselves; a prompt expands them
-            expanded = model.head_size + latent.rotary_size + latent.value_size
-            width = 2 * latent.kv_rank + latent.rotary_size if new == 1 else expanded
-        pairs = span if new == 1 else span * (new - (span - 1) / 2)
-        flops = 2 * sequences * pairs * width * ceil(model.heads / on.tensor)
-        read = sequences * max(span, new) * model.cached_numbers(on.tensor) * on.cache.bytes
-        self._add("attention", layers, *self._rates.kernel(flops, self._rates.usual_type, read, 0))
+    def require_fit(self, batch: int, context: int) -> None:
+        if batch <= (most := self.most_that_fit(context)):
+            return
+        needs = self.memory(batch, context)
+        remedy = f"the largest batch that fits is {most:,}" if most else "use more chips or a narrower type"
+        raise OutOfMemoryError(
+            f"a batch of {batch:,} with {context:,} tokens does not fit on {self.chips:,} x {self.machine.name}: "
+            f"each chip needs {sum(needs.values()) / 1e9:.4g} GB "
+            f"(weights {(needs['weights'] + needs['embedding']) / 1e9:.4g}, "
+            f"KV cache {needs['cache'] / 1e9:.4g}) and has {self.machine.memory_bytes / 1e9:.4g}; {remedy}"
+        )
 
-    def _route(self, tokens: int, group_tokens: int) -> None:
-        """Tokens choose experts uniformly at random. `group_tokens` are those of all chips that share the experts."""
-        on, model, experts = self.on, self.on.model, self.on.model.experts
-        assert experts
-        self._multiply("experts", experts.layers, tokens, [(experts.total, model.hidden)])
-        self._feed_forward("experts", experts.layers, tokens, experts.shared_ffn, on.tensor)
-        # Where chips outnumber experts, each expert has as many copies as fit.
-        held, copies = ceil(experts.total / on.expert), max(1, on.expert // experts.total)
-        chance = experts.chosen / experts.total
-        mean = group_tokens * chance * held / copies
-        most = group_tokens * min(held, experts.chosen)
-        visits = min(most, max(1, round(mean + sqrt(2 * mean * log(on.expert)))))
-        active = max(1, round(held * (1 - (1 - chance) ** (visits / (chance * held)))))
-        parts = on.tensor if on.expert == 1 else 1
-        self._feed_forward("experts", experts.layers, ceil(visits / active), experts.ffn, parts, active)
-        for part, width in (("dispatch", min(on.weights.bytes, ACTIVATION_BYTES)), ("combine", ACTIVATION_BYTES)):
-            item = model.hidden * max(1, width)
-            size = ceil(tokens / on.tensor) * experts.chosen * item
-            self._exchange(part, experts.layers, "alltoall", on.expert, size, item)
-
-    def _exchange(self, part: str, count: int, operation: str, chips: int, size: float, item: float = 0) -> None:
-        if chips > 1:
-            self._add(part, count, collective(self.on.network, operation, chips, size, item=item).seconds, "network")
+    def step(self, batch: int, new: int, context: int) -> Pass:
+        """`batch` sequences, over all replicas, get `new` tokens each, and then have `context`."""
+        self.require_fit(batch, context)
+        step, sequences, blocks = Pass(self.cut), ceil(batch / self.replicas), self.model.blocks
+        step.project(blocks, sequences * new)
+        step.mix(blocks, sequences, new, context)
+        step.route(blocks, new * ceil(batch * self.in_step / self.replicas))
+        step.project({self.model.head: 1}, sequences)
+        return step

@@ -5,7 +5,7 @@ from math import ceil
 from typing import NamedTuple
 
 from quarkstream.room.cost.kernels import Attention
-from quarkstream.room.cost.storage import Storage
+from quarkstream.room.cost.storage import SIXTEEN_BITS, Storage
 
 STATE_BYTES = 4  # recurrent states are kept in FP32
 
@@ -96,10 +96,10 @@ class Experts(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """A norm, some work, and a sum into the residual stream. `weights` is set if the config.json quantises it.
+    """A norm, some work, and a sum into the residual stream.
 
-    `role` is attention, feed-forward, shared experts, router, experts, or other. The last four join the sum of a
-    neighbouring block.
+    `role` is attention, feed-forward or experts; or shared experts, router or other, which join a neighbour's norm
+    and sum; or output head.
     """
 
     role: str
@@ -107,7 +107,7 @@ class Block:
     lookups: tuple[Lookup, ...] = ()
     state: State | None = None
     experts: Experts | None = None
-    weights: Storage | None = None
+    weights: Storage = SIXTEEN_BITS
 
     @property
     def is_summed(self) -> bool:

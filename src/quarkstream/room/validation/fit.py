@@ -33,6 +33,8 @@ def _fit_section(machine: Machine, section: str, samples: list[tuple[Kind, list[
 
     start = {name: x for name, x, mark in machine.parameters() if mark == "fitted" and name.startswith(section)}
 
+    start.pop("sustained.steady_share", None)  # these timings are too short to show it
+
     def values(logarithms: np.ndarray) -> dict[str, Any]:
         """Of a list, the first entry is fitted."""
         numbers = {name: min(1, x) if "share" in name else x for name, x in zip(start, np.exp(logarithms).tolist())}

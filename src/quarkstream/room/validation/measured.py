@@ -9,7 +9,7 @@ from typing import NamedTuple
 from quarkstream.dataflow.machine import load_machine
 from quarkstream.room.gemm.timing import gemm
 from quarkstream.room.llm import serving
-from quarkstream.room.llm.model import QWEN25_7B
+from quarkstream.room.models.model import QWEN25_7B
 
 # BF16, by m, n and k. The machine's share of peak and its time for a kernel are fitted to these.
 GEMM = {

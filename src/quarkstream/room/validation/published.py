@@ -9,7 +9,7 @@ from quarkstream.dataflow.network.collectives import collective, speed_of_light
 from quarkstream.dataflow.network.section import network_of
 from quarkstream.room.gemm.timing import gemm
 from quarkstream.room.llm import serving
-from quarkstream.room.llm.model import QWEN25_7B
+from quarkstream.room.models.model import QWEN25_7B
 
 
 class Row(NamedTuple):

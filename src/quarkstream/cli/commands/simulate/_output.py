@@ -40,6 +40,8 @@ def _rows(result: Figures, ranges: Figures, prefix: str = "") -> Iterator[tuple[
             continue
         elif isinstance(value, dict):
             yield from _rows(value, ranges.get(key, {}), f"{name}: ")
+        elif isinstance(value, list):
+            yield from ((name, str(item), "") for item in value)
         elif isinstance(value, bool):
             yield name, "yes" if value else "no", ""
         else:
