@@ -69,6 +69,17 @@ def test_every_workload_gives_a_table_json_a_plot_and_a_trace(simulate, tmp_path
         ("tecorigin collective --chips 2", "joins 1 to 1 chips"),
         ("a100 llm --config config.json --batch 64 --context 16384", "largest batch that fits is 25"),
         ("a100 llm --config config.json --ep 2", "dense"),
+        ("a100 serve --config . --prompt many", "lengths are"),
+        ("a100 serve --config . --rate 0", "rate must be positive"),
+        ("a100 serve --config . --between-tokens-ms 0.01", "no layout of up to 64"),
+        ("a100 train --config . --chips 1", "does not fit"),
+        ("a100 train --config . --pp 3", "must divide the 8 chips"),
+        ("a100 train --config . --shard half", "none, optimiser, all"),
+        ("a100 train --config . --dtype fp8", "cannot train in fp8"),
+        ("a100 gemm --set memory", "a setting is"),
+        ("a100 gemm --set network.speed=3", "no key 'speed'"),
+        ("maia200 gemm --set chip.rows=1,2 --set chip.columns=9,10", "one parameter can be swept"),
+        ("maia200 gemm --set dma.line_cycles=-1", "dma.line_cycles must be"),
         ("a100 llm --config missing.json", "missing.json"),
         ("sunway gemm --plot roof.jpg", "roof.jpg: --plot must end in"),
         ("sunway gemm --trace .", "not a file to write"),
@@ -106,8 +117,62 @@ def test_a_bad_network_names_its_fault(simulate, network, cause):
     assert cause in simulate("own.toml collective", network, fails=True)
 
 
-def test_a_changed_copy_changes_the_answer(simulate, tmp_path):
+def test_a_changed_copy_and_a_setting_change_the_answer_alike(simulate, tmp_path):
     text = machine_path("maia200").read_text()
     (tmp_path / "ten.toml").write_text(text.replace("columns = { published = 9 }", "columns = 10"))
-    nine, ten = (simulate(f"{name} gemm --m 11520 --n 11520 --k 8192 --json") for name in ("maia200", "ten.toml"))
-    assert nine["seconds"] / ten["seconds"] == pytest.approx(10 / 9, rel=0.01)
+    product = "gemm --m 5760 --n 5760 --k 8192 --no-range --json"
+    nine, ten = (point["seconds"] for point in simulate(f"maia200 {product} --set chip.columns=9,10")["sweep"])
+    assert nine / ten == pytest.approx(10 / 9, rel=0.02)
+    assert simulate(f"ten.toml {product}")["seconds"] == ten
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "h200 llm --config . --tp 2",
+        "h200 collective",
+        "a100 train --config . --chips 16 --trace trace.json",
+        "h100 serve --config . --rate 5 --requests 50 --plot plot.svg",
+        "tecorigin gemm",
+        "sunway dma",
+        "maia200 rma",
+        "maia200 scaling --dims 16,16,16,16 --chips 4 --work hop",
+    ],
+)
+def test_every_answer_lies_in_its_range(simulate, line):
+    result = simulate(f"{line} --json")
+    least, most = result["range"]["seconds"]
+    assert least <= result["seconds"] <= most < 8 * least and (least < most or "dma" in line)
+    assert "range" in simulate(line)
+
+
+def test_a_sweep_has_a_plot_and_leaves_out_what_does_not_fit(simulate, tmp_path):
+    line = "h200 llm --config . --set cost.price_per_hour=3.6 --set roofline.gigabytes=10..160:5"
+    result = simulate(f"{line} --plot sweep.svg --json")
+    assert [point["value"] for point in result["sweep"]] == [20, 40, 80, 160] and "not fit" in result["refused"]["10"]
+    assert result["sweep"][0]["cost"]["price"] == pytest.approx(result["sweep"][0]["seconds"] / 1000)
+    assert "roofline.gigabytes" in (tmp_path / "sweep.svg").read_text() and "Left out 10" in simulate(line)
+
+
+def test_sensitivities_name_the_limit(simulate):
+    for rows, limit in ((1, "roofline.gigabytes_per_second"), (8192, "roofline.teraflops.fp16")):
+        assert simulate(f"tecorigin gemm --m {rows} --sensitivity --json")["sensitivity"] == {limit: pytest.approx(1)}
+
+
+def test_a_million_tokens_cost_their_prompts_too(simulate):
+    result = simulate("h200 llm --config . --batch 8 --prompt 2000 --output 10 --json")
+    seconds = 1e5 * result["time_to_first_token"] + 1e6 / 8 * result["time_per_token"]
+    assert result["cost_of_a_million_tokens"]["joules"] == pytest.approx(700 * seconds)
+
+
+def test_a_card_needs_only_its_data_sheet(simulate, tmp_path):
+    (tmp_path / "card.toml").write_text(OWN.replace("[roofline]", 'like = "h200"\n[roofline]\nclock_ghz = 1'))
+    assert 0.7 < simulate("card.toml gemm --json")["share_of_peak"] < 0.8
+    (tmp_path / "card.toml").write_text(OWN.replace("[roofline]", 'like = "sunway"\n[roofline]'))
+    assert "like must name" in simulate("card.toml gemm", fails=True)
+
+
+def test_a_measured_bandwidth_and_kernel_time_set_a_cards_pace(simulate):
+    sustained = "[sustained]\nshare_of_peak = 0.5\ngigabytes_per_second = 500\nkernel_microseconds = 3"
+    result = simulate("own.toml gemm --m 1 --json", TREE + sustained)
+    assert result["seconds"] == pytest.approx(3e-6 + result["least_bytes"] / 500e9)

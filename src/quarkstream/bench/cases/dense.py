@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from quarkstream.bench.case import Bench, case
 from quarkstream.bench.result import Result
-from quarkstream.room.models.model import QWEN25_7B, Model
 
 SHAPES = (
     *((size, size, size) for size in (128, 512, 1024, 2048, 4096, 8192, 16384)),
@@ -21,6 +20,21 @@ SHAPES = (
 )
 BATCHES_AND_CONTEXTS = ((1, 1024), (1, 16384), (8, 4096), (8, 16384), (32, 1024), (32, 8192), (128, 1024), (256, 512))
 ROTATED_BYTES = 2**28  # products take turns among this many bytes of operands, so that none stays in the L2 cache
+
+
+class Model(NamedTuple):
+    """Llama's layers. The defaults are the sizes of Qwen2.5-7B."""
+
+    layers: int = 28
+    hidden: int = 3584
+    ffn: int = 18944
+    heads: int = 28
+    kv_heads: int = 4
+    vocabulary: int = 152064
+
+    @property
+    def head_size(self) -> int:
+        return self.hidden // self.heads
 
 
 def _replay_seconds(work: Callable[[], object], where: str) -> float:
@@ -132,4 +146,4 @@ def dense_gemm(bench: Bench) -> Iterator[Result]:
 
 @case
 def dense_decode(bench: Bench) -> Iterator[Result]:
-    return _on_card(bench, lambda where: time_decode(QWEN25_7B, BATCHES_AND_CONTEXTS, where))
+    return _on_card(bench, lambda where: time_decode(Model(), BATCHES_AND_CONTEXTS, where))

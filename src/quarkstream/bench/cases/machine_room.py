@@ -12,7 +12,11 @@ from quarkstream.dataflow.network.section import network_of
 from quarkstream.room.gemm.timing import gemm
 from quarkstream.room.lattice.scaling import scaling
 from quarkstream.room.llm import serving
+from quarkstream.room.llm.batching import Targets
+from quarkstream.room.llm.search import plan
+from quarkstream.room.llm.traffic import Traffic
 from quarkstream.room.models.model import QWEN25_7B
+from quarkstream.room.training.search import fastest, training_job
 
 
 @case
@@ -24,6 +28,12 @@ def machine_room(bench: Bench) -> Iterator[Result]:
         "MoE dispatch on 6,144 Maia chips": lambda: collective(maia, "alltoall", 6144, 1024 * 7168, item=7168),
         "GEMM of 8,192 on Sunway": lambda: gemm("sunway", 8192, 8192, 8192, "fp64"),
         "largest batch of Qwen2.5-7B": lambda: serving.largest_batch(serving.deploy("maia200", QWEN25_7B), 2048, 0.03),
+        "layouts that serve Qwen2.5-7B on up to 64 Maia chips": lambda: plan(
+            "maia200", QWEN25_7B, Traffic(1000, "lognormal:1000,0.8", "50..500"), Targets(0.5, 0.03)
+        ),
+        "layouts that train Qwen2.5-7B on 1,024 Sunway nodes": lambda: fastest(
+            training_job("sunway", QWEN25_7B, 1024, 2048, 4096)
+        ),
         "BiCGStab on up to 6,144 Maia chips": lambda: scaling("maia200", (64, 64, 64, 128)),
         "packets of a 4 MiB Allgather": lambda: run_packets(
             maia, "allgather", collective(maia, "allgather", 8, 2**22), 8, 2**22, Conditions()

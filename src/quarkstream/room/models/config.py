@@ -105,7 +105,9 @@ def _layer_keys(keys: Keys, layer: int) -> Keys:
     given = keys.get("per_layer_config") or {}
     if not isinstance(given, dict) or not all(isinstance(changes, dict) for changes in given.values()):
         keys.refuse("per_layer_config must give a table of keys for each layer that differs")
-    changes = next((changes for name, changes in given.items() if name.lstrip("0") == str(layer).lstrip("0")), {})
+    changes: dict[str, Any] = next(
+        (changes for name, changes in given.items() if name.lstrip("0") == str(layer).lstrip("0")), {}
+    )
     return keys.overlaid(changes) if changes else keys
 
 

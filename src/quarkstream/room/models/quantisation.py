@@ -17,7 +17,7 @@ _ALGORITHMS = {
 _SKIPPED = "modules_to_not_convert", "ignore", "exclude_modules", "ignored_layers", "llm_int8_skip_modules"
 _FEED_FORWARD = {"feed-forward", "shared experts", "experts"}
 # A module's name stands for a block if it names all of it, or its closing matrix.
-_MODULES = (
+_MODULES: tuple[tuple[str, set[str]], ...] = (
     (r"vision|visual|mtp|indexer", set()),
     (r"(lm_)?head$", {"output head"}),
     (r"shared_expert(s)?(\.(down_proj|w2))?$", {"shared experts"}),
@@ -37,7 +37,7 @@ def _places(names: Any, keys: Keys) -> Places:
     places: Places = set()
     for name in names:
         text = re.sub(r"^re:|\\|(\.?\*|[.$])+$", "", str(name).lower())
-        roles = next((roles for pattern, roles in _MODULES if re.search(pattern, text)), ())
+        roles = next((roles for pattern, roles in _MODULES if re.search(pattern, text)), set())
         layer = re.search(r"layers\.(\d{1,6})", text)
         places |= {(layer and int(layer[1]), role) for role in roles}
     return places

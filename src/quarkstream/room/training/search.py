@@ -75,7 +75,7 @@ def _layouts(
             [shard] if shard else SHARDINGS[1:],
             [recompute] if recompute else recomputations,
         ):
-            layout = Layout(*cut, stages, micro, pieces, sharding, again)
+            layout = Layout(cut[0], cut[1], stages, micro, pieces, sharding, again)
             # Interleaving needs a full pipeline.
             is_full = pieces == 1 or layout.micro_batches(job) >= stages
             if stages * pieces <= layers and micro <= job.batch / layout.replicas(job) and (is_full or interleave):

@@ -1,17 +1,18 @@
 """Times measured on a real H200, beside those of the h200 roofline machine.
 
-They are from `quarkstream bench dense-gemm dense-decode`, with torch 2.11 and CUDA 13.0, in microseconds.
+They are from `quarkstream bench dense-gemm dense-decode hop`, with torch 2.11 and CUDA 13.0, in microseconds.
 """
 
 from dataclasses import replace
 from typing import NamedTuple
 
-from quarkstream.dataflow.machine import load_machine
+from quarkstream.dataflow.machine import Machine, load_machine
 from quarkstream.room.gemm.timing import gemm
+from quarkstream.room.lattice.scaling import scaling
 from quarkstream.room.llm import serving
 from quarkstream.room.models.model import QWEN25_7B
 
-# BF16, by m, n and k. The machine's share of peak and its time for a kernel are fitted to these.
+# BF16, by m, n and k. Only `steady_share`, which `gemm` does not use, comes from the three largest cubes.
 GEMM = {
     (128, 128, 128): 2.25,
     (512, 512, 512): 3.76,
@@ -32,7 +33,7 @@ GEMM = {
     (8192, 8192, 256): 65.6,
     (3000, 5000, 7000): 316.75,
 }
-# Qwen2.5-7B in BF16, by batch and context. Nothing is fitted to these.
+# Qwen2.5-7B in BF16, by batch and context.
 DECODE = {
     (1, 1024): 4862.28,
     (1, 16384): 5325.62,
@@ -43,6 +44,8 @@ DECODE = {
     (128, 1024): 8527.34,
     (256, 512): 11269.31,
 }
+# One parity of the hop on 32^3 x 64 sites, for each column, by precision and columns.
+HOP = {("fp16", 12): 45.4, ("fp32", 12): 85.9, ("fp64", 12): 197, ("fp32", 1): 143}
 
 
 class Comparison(NamedTuple):
@@ -76,4 +79,13 @@ def h200_comparisons() -> dict[str, list[Comparison]]:
         )
         for size, time in DECODE.items()
     ]
-    return {"gemm": products, "decode": steps}
+
+    def hop(machine: Machine, precision: str, columns: int) -> float:
+        (point,) = scaling(machine, (32, 32, 32, 64), [1], "hop", precision=precision, columns=columns).points
+        return 1e6 * point.seconds / columns
+
+    hops = [
+        Comparison(f"{size[0].upper()}, {size[1]} at once", time, *(hop(machine, *size) for machine in machines))
+        for size, time in HOP.items()
+    ]
+    return {"gemm": products, "decode": steps, "hop": hops}

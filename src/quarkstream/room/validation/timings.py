@@ -113,7 +113,7 @@ def rows_of(folder: Path, card: str, kind: Kind) -> Iterator[Row]:
     try:
         from pyarrow import parquet
     except ImportError:
-        raise InputError("reading the timings needs pyarrow: pip install pyarrow") from None
+        raise InputError("reading the timings needs pyarrow: pip install 'quarkstream[validation]'") from None
     if not (home := next(folder.glob(f"**/data/{CARDS[card]}"), None)):
         raise InputError(f"{folder} has no timings of {CARDS[card]}: give a checkout of ai-dynamo/aiconfigurator")
     files = [file for version in kind.versions for file in home.glob(f"*/{version}/{kind.table}_perf.parquet")]

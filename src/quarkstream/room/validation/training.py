@@ -85,7 +85,9 @@ _PRODUCTS, _OTHERS, _READS = "vector.matmul_efficiency", "vector.kernel_efficien
 
 
 def _shares(machine: Machine, variant: str | None = None, plain: bool = True, batch: int = _BATCH) -> list[float]:
-    jobs = (training_job(machine, _MODEL, _NODES, batch, _TOKENS, d, variant, overlap=not plain) for d in ("fp32", "fp16"))
+    jobs = (
+        training_job(machine, _MODEL, _NODES, batch, _TOKENS, d, variant, overlap=not plain) for d in ("fp32", "fp16")
+    )
     return [job.share_of_peak((time_step(job, _PLAIN) if plain else fastest(job)).seconds) for job in jobs]
 
 

@@ -12,7 +12,9 @@ import typer
 from quarkstream.cli.commands.simulate._design import with_design_options
 from quarkstream.cli.commands.simulate._output import print_figures
 
-_MACHINES = "sunway, maia200, a machine's TOML file, or with only a roofline a100, h200 or tecorigin."
+_MACHINES = (
+    "sunway, maia200, a machine's TOML file, or with only a roofline a100, a100-80gb, h100, h200, b200 or tecorigin."
+)
 command = typer.Typer(no_args_is_help=True, rich_markup_mode=None, subcommand_metavar="WORKLOAD [ARGS]...")
 
 
