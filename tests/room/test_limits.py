@@ -101,7 +101,7 @@ def bounds(machine, work):
 
 def starved(name, parameter, factor):
     return changed(
-        MACHINES[name], {parameter.name: parameter.slowed(2 if parameter.name == "scratchpad.bytes" else factor)}
+        MACHINES[name], {parameter.name: parameter.slowed(1.9 if parameter.name == "scratchpad.bytes" else factor)}
     )
 
 

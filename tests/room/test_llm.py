@@ -13,7 +13,8 @@ def test_on_a_bare_roofline_decoding_streams_the_weights_and_a_prompt_runs_at_pe
     assert (step.bound, first.bound) == ("memory", "compute")
     assert step.seconds == pytest.approx((14.14e9 + 939.52e6) / 1.6e12, rel=0.005)
     flops = 2 * 4096 * 6.525e9 + 28 * 2 * 4096**2 * 3584
-    assert first.bounds["compute"] == pytest.approx(flops / 340e12, rel=0.005)
+    queries = 28 * 4096 * 4 * (3584 + 1024)  # bytes: attention reads and writes them beside its arithmetic
+    assert first.bounds["compute"] == pytest.approx(flops / 340e12 + queries / 1.6e12, rel=0.005)
 
 
 def test_a_token_reads_only_its_experts_and_a_batch_reads_all():
@@ -66,7 +67,7 @@ def test_weight_only_formats_speed_up_decoding_and_integers_a_prompt_too():
 
 def test_linear_and_sparse_attention_grow_slowly_with_the_context():
     def parts(table, context):
-        return serving.decode(serving.deploy("h200", model_from_config(table), 16, 1), 16, context).parts
+        return serving.decode(serving.deploy("h200", model_from_config(table), 32, 1), 32, context).parts
 
     assert parts(QWEN35_27B, 1024)["recurrence"] == parts(QWEN35_27B, 65536)["recurrence"]
     assert parts(DEEPSEEK_SPARSE, 2**19)["attention"] < 0.4 * parts(DEEPSEEK, 2**19)["attention"]
