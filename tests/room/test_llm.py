@@ -67,7 +67,7 @@ def test_weight_only_formats_speed_up_decoding_and_integers_a_prompt_too():
 
 def test_linear_and_sparse_attention_grow_slowly_with_the_context():
     def parts(table, context):
-        return serving.decode(serving.deploy("h200", model_from_config(table), 32, 1), 32, context).parts
+        return serving.decode(serving.deploy("h200", model_from_config(table), 32, 1, dtype="fp8"), 32, context).parts
 
     assert parts(QWEN35_27B, 1024)["recurrence"] == parts(QWEN35_27B, 65536)["recurrence"]
     assert parts(DEEPSEEK_SPARSE, 2**19)["attention"] < 0.4 * parts(DEEPSEEK, 2**19)["attention"]

@@ -1,7 +1,7 @@
 """Kernels on a simulated chip, in closed form. Each holds the engines and networks that its program would."""
 
 from functools import lru_cache
-from math import ceil
+from math import ceil, sqrt
 from typing import NamedTuple
 
 from quarkstream.dataflow.machine import Machine
@@ -41,19 +41,25 @@ class ChipCosts(Costs):
     def _pipeline(self, compute: dict[str, float], read: float, written: float, more: _Faces = _NO_FACES) -> Time:
         """Two buffers take turns. The busiest part sets the pace, unless the round trip of a buffer does."""
         chip, paths, cores = self.chip, self.paths, self.chip.core_count
-        steps = ceil((read + written + more.passed) / cores / room_for_a_buffer(chip))
+        least_steps = ceil((read + written + more.passed) / cores / room_for_a_buffer(chip))
         moving, passing = paths.stream(read, written), paths.between_cores(more.passed)
         moving["memory"] += more.pieces * chip.memory.open_cycles / chip.memory_count
         moving["ring"] = chip.backbone.ring * more.crossing / chip.per_cycle(chip.backbone.gigabytes_per_second)
-        issuing = (_TRANSFERS * steps + more.pieces / cores) * chip.dma.issue_cycles
+        issuing = (_TRANSFERS * least_steps + more.pieces / cores) * chip.dma.issue_cycles
         passing["issuing"] = issuing + more.pieces / cores * chip.mesh.issue_cycles
         working = {name: seconds * chip.hertz for name, seconds in compute.items()}
         working["scratchpad port"] = (read + written) / cores / chip.scratchpad.bytes_per_cycle
         each = 3 * chip.cores.semaphore_cycles + chip.vector.start_cycles + bool(more.passed) * paths.copy_latency
-        trips = (steps - 1) * (paths.get_latency + paths.put_latency + each)
+        trip = max(1, paths.get_latency + paths.put_latency + each)
         stages = [max(stage.values()) for stage in (moving, passing, working)]
-        parts = moving | passing | working | {"latency": self.start * chip.hertz + each + trips / 2}
-        return Time(self.start + (each + max(*stages, (sum(stages) + trips) / 2)) / chip.hertz, largest(parts))
+        busiest, others = max(stages), sum(stages) - max(stages)
+
+        # The others show as the pipeline fills and drains. More steps shorten that, until their round trips show.
+        half = (busiest - others + trip) / (2 * trip)
+        steps = max(1, least_steps, half + sqrt(half**2 + 2 * others / trip))
+        cycles = each + max(busiest + others / steps, (sum(stages) + (steps - 1) * trip) / 2)
+        parts = moving | passing | working | {"latency": self.start * chip.hertz + each + (least_steps - 1) * trip / 2}
+        return Time(self.start + cycles / chip.hertz, largest(parts))
 
     def _vector_seconds(self, flops: float, dtype: str) -> float:
         return flops and flops / self.vector_flops.get(dtype, min(self.vector_flops.values()))

@@ -44,7 +44,7 @@ def _megatron() -> Iterator[Run]:
 def _llama() -> Iterator[Run]:
     """Table 4 of the Llama 3 paper gives Tflop/s, taken as 6 flops a weight and token and the whole square of scores.
 
-    It does not give the interleaving. We take one layer a piece, as its account of the first and last stage implies.
+    The interleaving is assumed: one layer a piece.
     """
     model = dense("405B", 126, 16384, 53248, 128, 8, 128256)
     flops = 2048 * 8192 * (6 * model.weights() + 12 * 126 * 16384 * 8192)
