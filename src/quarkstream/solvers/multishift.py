@@ -7,6 +7,7 @@ converges. The rounding that it leaves is white noise, which a few steps remove,
 
 import time
 from collections.abc import Sequence
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +20,9 @@ from quarkstream.kernel.algebra import norm2
 from quarkstream.kernel.ir import F16, F32, F64, Type
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, blas
-from quarkstream.solvers.krylov.lanczos import Lanczos, ShiftedSolutions
+from quarkstream.solvers.krylov.lanczos import SHIFTS_TOGETHER, Lanczos, ShiftedSolutions
 from quarkstream.solvers.maps import LinearMap, positive
-from quarkstream.solvers.memory import MOST_COLUMNS, batch_width, require_memory
+from quarkstream.solvers.memory import batch_width, require_memory
 from quarkstream.solvers.report import SolveReport
 from quarkstream.solvers.sources import first_solution, source_norms
 from quarkstream.solvers.space import SomeField
@@ -32,7 +33,6 @@ _ROUNDING = {F16: 1.5e-3, F32: 1.5e-7, F64: 0.0}  # of a product, relative
 _SLACK = 100  # the first pass may leave this many times `tol` of rounding
 _CLEANING = 0.03  # and a later pass this share of the residual that it starts from
 _FIRST_REMAINING = 10  # before any step: |A| |solution| / |source|, for a source that is not made of low modes
-_MOST_SOLUTIONS = 1024  # the columns of one field on a GPU
 
 
 def _steps(shifts: int) -> int:
@@ -53,8 +53,8 @@ class _Pass(NamedTuple):
     target: np.ndarray  # of the iterated residual
     rounding: np.ndarray  # how far the true residual may be from it
 
-    def run(self, A: LinearMap, rhs: Field, limit: int) -> tuple[Field, int]:
-        """The solutions, shift after shift, and the iterations."""
+    def run(self, A: LinearMap, rhs: Field, limit: int) -> tuple[ShiftedSolutions, int]:
+        """The solutions and the iterations."""
         ladder = sorted({F64, F32, A.lattice.device.arithmetic(A.fastest)}, key=lambda kind: kind.bytes)
         steps, iterations = _steps(len(self.shifts)), 0
         shifted = ShiftedSolutions(rhs, self.norms, self.shifts, self.target, steps)
@@ -77,7 +77,7 @@ class _Pass(NamedTuple):
             with np.errstate(all="ignore"):
                 done = np.log(shifted.residuals / self.norms) / np.log(self.target / self.norms)
             progress.report(_TASK, 0.99 * np.clip(np.min(done, initial=1, where=shifted.unfinished), 0, 1))
-        return shifted.solutions, iterations
+        return shifted, iterations
 
 
 def _residual(x: Site, product: Any, out: Any, b: Any, solution: Any, shift: Any, total: Any) -> None:
@@ -107,10 +107,12 @@ class _Batch:
         self.A, self.solutions, self.shifts, self.first, self.width = A, solutions, shifts, columns.start, len(columns)
         self.source = A.space.restricted(batch_of(source, self.first, self.width))
         self.iterations = 0
+        # A fixed number, as each width compiles its own kernels. More columns would save little link traffic.
+        self._cleaned_together = 1 if len(shifts) == 1 else ceil(SHIFTS_TOGETHER / self.width)
 
-    def _add(self, index: int, corrections: Field, place: int) -> None:
+    def _add(self, index: int, corrections: Field, first: int) -> None:
         solution = Columns(self.solutions[index], np.uint32(self.first))
-        correction = Columns(corrections, np.uint32(place * self.width))
+        correction = Columns(corrections, np.uint32(first))
         _add(solution, correction, columns=self.width)
 
     def solve_together(self, norms: np.ndarray, tol: float, limit: int) -> None:
@@ -119,7 +121,7 @@ class _Batch:
         first = _Pass(np.take(self.shifts, order)[:, None], norms, target, _SLACK * tol * norms)
         found, self.iterations = first.run(self.A, self.source, limit)
         for place, index in enumerate(order):
-            self._add(index, found, place)
+            self._add(index, *found.solution(place))
 
     def true_residual(self, index: int) -> _Open:
         exact, solution = self.A.bind(F64, self.width), batch_of(self.solutions[index], self.first, self.width)
@@ -128,10 +130,9 @@ class _Batch:
         return _Open(index, residual, np.sqrt(total.get()))
 
     def clean(self, group: Sequence[_Open], target: np.ndarray, share: float, limit: int) -> None:
-        """Each shift and column goes on in a Krylov space of its own. Pairs of columns suit 16 bits."""
-        count = len(group) * self.width
-        padding = (0, count % 2 if count > 1 else 0)
-        rhs = Field.zeros(self.source.sites, self.source.element, F64, count + padding[1])
+        """Each shift and column goes on in a Krylov space of its own."""
+        rhs = Field.zeros(self.source.sites, self.source.element, F64, self._cleaned_together * self.width)
+        padding = (0, rhs.columns - len(group) * self.width)
         for place, item in enumerate(group):
             blas.copy_columns(rhs, place * self.width, item.residual, 0, self.width)
         norms = np.pad(np.concatenate([item.norms for item in group]), padding)
@@ -140,11 +141,11 @@ class _Batch:
         found, iterations = _Pass(shifts[None], norms, targets[None], share * norms).run(self.A, rhs, limit)
         self.iterations += iterations
         for place, item in enumerate(group):
-            self._add(item.shift, found, place)
+            self._add(item.shift, found.solution(0)[0], place * self.width)
 
     def converge(self, norms: np.ndarray, tol: float, limit: int, report: SolveReport) -> None:
         pending, share = dict.fromkeys(range(len(self.shifts)), np.inf), _CLEANING
-        together, scale = max(MOST_COLUMNS // self.width, 1), np.where(norms > 0, norms, 1)
+        scale = np.where(norms > 0, norms, 1)
         while pending:
             group: list[_Open] = []
             stalled = False
@@ -160,7 +161,7 @@ class _Batch:
                         f"multi-shift CG reached a residual of {worst:.2e}, not {tol:.2e}, "
                         f"for the shift {self.shifts[index]:g} in {self.iterations} iterations"
                     )
-                elif len(group) < together:
+                elif len(group) < self._cleaned_together:
                     group.append(item)
                     stalled |= not worst < 0.5 * previous
                 else:
@@ -207,12 +208,11 @@ def multishift_cg(
     A.update()
     space, count = A.space, len(shifts)
     norms, vector = source_norms(space, source), F64.bytes * space.reals
-    per_column = (2 * count + 1.5 * (_steps(count) + 5) + 2) * vector
+    per_column = (2 * (count + SHIFTS_TOGETHER - 1) + 1.5 * (_steps(count) + 5) + 2) * vector
     least = count * source.columns * vector + A.pending_bytes() + per_column
     require_memory(A.lattice, least, f"CG with {count} shifts")
     solutions = [first_solution(space, source, norms, guess[index] if guess else None) for index in range(count)]
-    most = min(source.columns, max(_MOST_SOLUTIONS // count, 1))
-    width = batch_width(A.lattice, most, A.pending_bytes(), per_column, space.group)
+    width = batch_width(A.lattice, source.columns, A.pending_bytes(), per_column, space.group)
     for first in range(0, source.columns, width):
         columns = range(first, min(first + width, source.columns))
         batch = _Batch(A, source, solutions, shifts, columns)

@@ -13,6 +13,8 @@ from quarkstream.lattice import Field, blas
 from quarkstream.solvers.krylov.method import HALF_NORM, ratio
 from quarkstream.solvers.operator import Operator
 
+SHIFTS_TOGETHER = 4
+
 
 class _State(NamedTuple):
     """The vectors u are not normalised, which would take another pass. Their lengths stay near HALF_NORM."""
@@ -101,6 +103,19 @@ def _combine(x: Site, solutions: Any, directions: Any, basis: Any, weights: Any)
     solutions[x], directions[x] = solution, direction
 
 
+class _Group(NamedTuple):
+    """Some shifts. All groups are alike, so one compiled kernel serves any number of shifts."""
+
+    solutions: Field
+    directions: Field
+    weights: Scalars
+
+    @classmethod
+    def zeros(cls, like: Field, columns: int, steps: int) -> "_Group":
+        solutions, directions = (Field.zeros(like.sites, like.element, F64, columns) for _ in range(2))
+        return cls(solutions, directions, Scalars(like.device, columns, Element((2, steps + 1), False)))
+
+
 class ShiftedSolutions:
     """Conjugate gradients for each shift, as the factorisation L D L† of the shifted Lanczos matrix.
 
@@ -110,8 +125,9 @@ class ShiftedSolutions:
 
     def __init__(self, rhs: Field, norms: np.ndarray, shifts: np.ndarray, target: np.ndarray, steps: int) -> None:
         self._shifts, self._target = shifts, target
-        self.solutions, self._directions = (Field.zeros(rhs.sites, rhs.element, F64, target.size) for _ in range(2))
-        self._weights = Scalars(rhs.device, target.size, Element((2, steps + 1), False))
+        self._together = min(len(target), SHIFTS_TOGETHER)
+        columns = self._together * rhs.columns
+        self._groups = [_Group.zeros(rhs, columns, steps) for _ in range(0, len(target), self._together)]
         self._amplitude = np.broadcast_to(norms, target.shape).copy()  # of the residual, along the next vector
         self._lower, self._direction2 = np.zeros(target.shape), np.zeros(target.shape)
         self._beta = np.zeros(rhs.columns)
@@ -122,11 +138,16 @@ class ShiftedSolutions:
     def residuals(self) -> np.ndarray:
         return abs(self._amplitude)  # type: ignore[no-any-return]
 
+    def solution(self, shift: int) -> tuple[Field, int]:
+        """The field that holds it, and its first column there."""
+        group, place = divmod(shift, self._together)
+        return self._groups[group].solutions, place * self._target.shape[1]
+
     def add(self, block: Block, basis: list[Field]) -> bool:
         """False, with nothing added, if the operator did not behave as a positive one."""
-        active = int(np.flatnonzero(self.unfinished.any(1)).max()) + 1  # larger shifts finish first
-        weights = np.zeros((*self._target.shape, 2, len(basis) + 1))
-        solution, direction = weights[..., 0, :], weights[..., 1, :]
+        shifts, columns = self._target.shape
+        weights = np.zeros((len(self._groups) * self._together, columns, 2, len(basis) + 1))
+        solution, direction = weights[:shifts, :, 0], weights[:shifts, :, 1]
         direction[..., 0], self.remaining = 1, np.zeros_like(self.remaining)
         for j, (alpha, beta, length) in enumerate(zip(*block), 1):
             going = self.unfinished
@@ -143,6 +164,7 @@ class ShiftedSolutions:
             self._lower, self._beta = beta / pivot, beta
             self._amplitude = np.where(going, -self._lower * self._amplitude, self._amplitude)
             self.unfinished = going & (self.residuals > self._target)
-        self._weights.set(weights.reshape(-1, 2, len(basis) + 1))
-        _combine(self.solutions, self._directions, basis, self._weights, columns=active * weights.shape[1])
+        for group, own in zip(self._groups, weights.reshape(len(self._groups), -1, 2, len(basis) + 1)):
+            if own[:, 0].any():  # larger shifts finish first
+                _combine(group.solutions, group.directions, basis, group.weights.set(own))
         return True
