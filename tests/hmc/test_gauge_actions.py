@@ -12,6 +12,8 @@ from threaded import on_ranks
 import quarkstream as qs
 from quarkstream.gauge.links import join, split
 from quarkstream.gauge.stout import stout_links
+from quarkstream.hmc.phase_space import PhaseSpace
+from quarkstream.hmc.terms import GaugeTerm
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +82,15 @@ def test_adjoints_compile_for_a_gpu_and_agree_in_its_layouts():
         for device in (GpuStandIn(), "cpu")
     )
     assert error(on_gpu, on_cpu) < 1e-13
+
+
+@pytest.mark.parametrize("cube", [0.0, pytest.param(0.2, marks=pytest.mark.slow)])
+def test_hmc_finds_the_same_force_on_links_of_two_rows(device, cube):
+    U, action = field_with("open", device), qs.GaugeAction(5.0, -cube, cube, cG=0.9)
+    space = PhaseSpace(U)
+    term = GaugeTerm(space, action)
+    space.set_momenta_aside()
+    space.set_step(1)
+    term.kick([term])
+    assert term.action() == pytest.approx(action.value(U), rel=1e-13)
+    assert space.square(space.momenta) == pytest.approx(2 * qs.force(action, U).norm2()[0], rel=1e-13)

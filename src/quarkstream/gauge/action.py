@@ -17,7 +17,9 @@ from quarkstream.errors import InputError
 from quarkstream.gauge.directions import ALL_DIRECTIONS
 from quarkstream.gauge.links import Links
 from quarkstream.gauge.paths import PLANES, link
-from quarkstream.kernel.algebra import inner
+from quarkstream.gauge.su3 import TWO_ROWS
+from quarkstream.kernel.algebra import inner, third_row
+from quarkstream.kernel.gradient import with_shortcut
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import COLOUR_MATRIX
 from quarkstream.kernel.tracer import Site, TracedArray
@@ -59,7 +61,10 @@ def _product(x: Site, U: Any, doubled: Any, path: Sequence[Step]) -> np.ndarray:
     for mu, length in path:
         factors.append(link(doubled, x, mu) if length == 2 else link(U, x, mu, length))
         x = x.step(mu, length)
-    return reduce(np.matmul, factors)
+    product = reduce(np.matmul, factors)
+    if isinstance(U, tuple) and U[0].element == TWO_ROWS:
+        product[2] = with_shortcut(product[2], third_row(product[0], product[1]))
+    return product
 
 
 @Kernel

@@ -4,14 +4,14 @@ For out(x) = f(a(x + d), ...), the gradient in a(y) comes from the copy of f at 
 the trace for each displacement side by side, and differentiates them in the numbers of its own site. It only gathers.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from quarkstream.errors import KernelError
-from quarkstream.kernel.algebra import real_parts, where
-from quarkstream.kernel.ir import U32, Graph, Node
+from quarkstream.kernel.algebra import each, real_parts, where
+from quarkstream.kernel.ir import BOOL, U32, Graph, Node
 from quarkstream.kernel.numbers import Complex, Real
 from quarkstream.kernel.schedule import reachable
 from quarkstream.kernel.trace import Displacement, Trace
@@ -19,6 +19,7 @@ from quarkstream.kernel.tracer import Site, TracedArray
 
 Part = tuple[int, int]  # a slot, and a component of its element
 HERE: Displacement = (0, 0, 0, 0)
+_SHORTCUT = "shortcut"  # marks a select that takes its first branch, but is differentiated in its second
 
 
 # For each operation, a rule for each operand: what its gradient gains from the gradient g of the result r.
@@ -41,6 +42,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "floor": (None,),
     "cast": (lambda g, a, r: g,),
     "select": (None, lambda g, a, r: where(a(0), g, 0), lambda g, a, r: where(a(0), 0, g)),
+    _SHORTCUT: (None, None, lambda g, a, r: g),
     "store": (None, None, lambda g, a, r: g),
     "sum": (lambda g, a, r: g,),
 }
@@ -64,9 +66,28 @@ class Target(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+def with_shortcut(formula: Any, shortcut: Any) -> Any:
+    """Inside a kernel: the value of `shortcut`, with the gradient of `formula`. The two must be equal."""
+
+    def one(full: Any, cheap: Any) -> Any:
+        if isinstance(full, Complex):
+            return Complex(one(full.real, cheap.real), one(full.imag, cheap.imag))
+        graph = full.graph
+        always = graph.node("eq", BOOL, (graph.node("const", U32, (), 0),) * 2)  # compilers drop the other branch
+        return Real(
+            graph, graph.node("select", full.type, (always, cheap.signed_node(), full.signed_node()), _SHORTCUT)
+        )
+
+    return each(one, formula, shortcut)
+
+
 def displacement_of(site: Node) -> Displacement | None:
     """None for a site that was computed."""
     return HERE if site.op == "site" else site.attr if site.op == "neighbour" else None
+
+
+def _kind(node: Node) -> str:
+    return _SHORTCUT if node.attr == _SHORTCUT else node.op
 
 
 def differentiable_operands(node: Node) -> Iterable[int]:
@@ -74,7 +95,7 @@ def differentiable_operands(node: Node) -> Iterable[int]:
         return (0,)  # to be refused if a gradient comes this way
     if not node.type.is_float or not node.args or node.op == "load":
         return ()
-    rules = RULES.get(node.op, (True,) * len(node.args))
+    rules = RULES.get(_kind(node), (True,) * len(node.args))
     return [k for k, rule in enumerate(rules) if rule and node.args[k].type.is_float]
 
 
@@ -120,6 +141,20 @@ def _side_by_side(trace: Trace, outputs: list[Node], displacements: Sequence[Dis
     return reachable(copies)
 
 
+def _needed(node: Node) -> tuple[Node, ...]:
+    return node.args[1:2] if node.attr == _SHORTCUT else node.args
+
+
+def ingredients(nodes: Iterable[Node], known: Container[Node] = ()) -> set[Node]:
+    """`nodes`, and what their values take beyond the `known`."""
+    found, stack = set(), list(nodes)
+    while stack:
+        if (top := stack.pop()) not in known and top not in found:
+            found.add(top)
+            stack += _needed(top)
+    return found
+
+
 class _Values:
     """Computes the values of a trace's nodes again, each when it is first needed."""
 
@@ -130,13 +165,8 @@ class _Values:
         self._elements: dict[Any, list[Any]] = {}
 
     def __call__(self, node: Node) -> Any:
-        missing, stack = set(), [node]
-        while stack:
-            if (top := stack.pop()) not in self._known and top not in missing:
-                missing.add(top)
-                stack += top.args
-        for new in sorted(missing, key=lambda node: node.position):
-            value = self._compute(new, [self._known[arg] for arg in new.args])
+        for new in sorted(ingredients([node], self._known), key=lambda node: node.position):
+            value = self._compute(new, [self._known[arg] for arg in _needed(new)])
             self._known[new] = value if isinstance(value, Real) else self.x.column.constant(value, new.type)
         return self._known[node]
 
@@ -151,6 +181,8 @@ class _Values:
         return self._elements[key][component]
 
     def _compute(self, node: Node, args: list[Any]) -> Any:
+        if node.attr == _SHORTCUT:
+            return args[0]
         match node.op:
             case "neighbour":
                 site = self.x
@@ -216,7 +248,7 @@ def adjoint(
             raise KernelError(f"{trace.name} cannot be differentiated through its {node.op}: give it a rule")
         for k in differentiable_operands(node):
             if (operand := node.args[k]) in active:
-                rule, sign = RULES[node.op][k], node.attr[k // 2] if node.op == "fma" else 1
+                rule, sign = RULES[_kind(node)][k], node.attr[k // 2] if node.op == "fma" else 1
                 term = rule(g * sign, lambda k: value(node.args[k]), lambda: value(node))  # type: ignore[misc]  # noqa: B023
                 gradients[operand] = gradients.get(operand, 0) + (where(g == 0, 0, term) if node in guarded else term)
 

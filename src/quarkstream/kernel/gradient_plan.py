@@ -4,7 +4,15 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from quarkstream.errors import KernelError
-from quarkstream.kernel.gradient import HERE, LINEAR, Part, differentiable_operands, displacement_of, downstream
+from quarkstream.kernel.gradient import (
+    HERE,
+    LINEAR,
+    Part,
+    differentiable_operands,
+    displacement_of,
+    downstream,
+    ingredients,
+)
 from quarkstream.kernel.ir import Node
 from quarkstream.kernel.schedule import reachable
 from quarkstream.kernel.trace import Displacement, Trace
@@ -26,7 +34,11 @@ class Gather(NamedTuple):
 
 def _work(trace: Trace, loads: list[Node], useful: set[Node], tag: Any) -> set[Any]:
     """Stands for the operations that find the gradient of `loads`, so that a union counts shared ones once."""
-    active = downstream(trace.nodes, loads) & useful
+    active, reached = downstream(trace.nodes, loads) & useful, set()
+    for node in reversed(trace.nodes):
+        if node in active and (node in reached or node.op in ("store", "sum")):
+            reached |= {node, *(node.args[k] for k in differentiable_operands(node))}
+    active &= reached
     steps: set[Any] = set()
     needed: list[Node] = []
     for node in active:
@@ -34,7 +46,7 @@ def _work(trace: Trace, loads: list[Node], useful: set[Node], tag: Any) -> set[A
             if node.args[k] in active and node.op not in LINEAR and (node.op, k) != ("fma", 2):
                 steps.add((tag, node, k))
                 needed += [node.args[1 - k]] if node.op in ("mul", "fma") else node.args
-    return steps | {(tag, node) for node in (*reachable(needed), *(n for n in active if n.op in ("store", "sum")))}
+    return steps | {(tag, node) for node in (*ingredients(needed), *(n for n in active if n.op in ("store", "sum")))}
 
 
 def _reads(trace: Trace, slots: tuple[int, ...], useful: set[Node]) -> dict[Any, dict[Displacement, list[Node]]]:
