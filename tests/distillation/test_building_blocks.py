@@ -91,3 +91,11 @@ def test_the_kernels_compile_for_a_gpu_and_agree_with_the_cpu(monkeypatch):
         assert oracle.error(tau[1].swapaxes(1, 2).reshape(8, 8), 2j * np.eye(8)) < 1e-13
         results.append(np.append(modes.values, abs(mesons)))
     assert oracle.error(*results) < 1e-8
+
+
+def test_domain_wall_quarks_in_a_complete_basis():
+    U = qs.GaugeField.from_numpy(oracle.links((2, 2, 2, 4), roughness=0.2), "cpu")
+    D, modes = qs.Mobius(U, mass=0.3, m5=1.0, ls=4), qs.laplacian_eigenpairs(U, 24)
+    V, tau = vectors(modes), qs.perambulator(D, modes, 1)
+    found = np.einsum("tzyxam,tsrmn,bn->tzyxsrab", V, tau, V[1, 0, 0, 0].conj(), optimize=True)
+    assert oracle.error(found, D.solve(qs.point_source(U, (0, 0, 0, 1))).to_numpy()) < 1e-9

@@ -6,7 +6,7 @@ from typing import Any
 Parameters = dict[str, Any]
 # Quarks carry what they take from these, so these may change.
 _DEFAULTS = ("action", "solver", "link_smearing")
-_LISTS = ("hadrons", "momenta", "positions", "sinks", "separations", "currents", "gammas")
+_LISTS = ("hadrons", "momenta", "positions", "sinks", "separations", "currents", "gammas", "times", "operators")
 _COUNTS = ("random", "exact", "hits")
 
 

@@ -14,6 +14,7 @@ from quarkstream.measure import gamma_matrix
 from quarkstream.measure.smearing import smearing_steps
 from quarkstream.workflow import staggered
 from quarkstream.workflow.actions import Action, Quark
+from quarkstream.workflow.distillation.tables import Basis, Matrix, check_tables
 from quarkstream.workflow.hadrons import NUCLEONS, families_of, gamma_pairs, is_meson, plain_name
 from quarkstream.workflow.links import LinkSmearing, SpatialLinkSmearing
 from quarkstream.workflow.schema import Count, Positive, Size, Steps, Tolerance, parse_document, unknown
@@ -24,7 +25,7 @@ Wave = Annotated[int, Between(-1000, 1000)]
 Boost = Annotated[float, Between(-1000, 1000)]
 # Keys that change no result.
 _INCIDENTAL = {"configurations", "version", "output", "propagators", "dims", "device", "parallel"}
-_INCIDENTAL_IN = {"sources": "keep", "smearing": "allow_unstable"}
+_INCIDENTAL_IN = {"sources": "keep", "smearing": "allow_unstable", "distillation": "keep"}
 
 
 def _distinct(name: str, items: tuple[Any, ...]) -> None:
@@ -176,6 +177,8 @@ class Job:
     measure: Measure = Measure()
     three_point: dict[str, ThreePoint] | None = None
     loops: dict[str, Loops] | None = None
+    distillation: dict[str, Basis] | None = None
+    matrices: dict[str, Matrix] | None = None
 
     def __post_init__(self) -> None:
         if not (self.configurations and self.device and self.sources):
@@ -191,6 +194,7 @@ class Job:
             raise InputError("[smearing.point]: that name stands for no smearing")
         self._check_references()
         staggered.check_job(self)
+        check_tables(self.distillation or {}, self.matrices or {}, self.flavours)
 
     def _check_references(self) -> None:
         smearings = ["point", *self.smearing]
@@ -253,7 +257,7 @@ class Job:
         """Everything that the results depend on, as plain data."""
         plain: dict[str, Any] = asdict(replace(self, quarks=self.flavours)) | {"solver": {"tol": self.solver.tol}}
         for table, key in _INCIDENTAL_IN.items():
-            for entry in plain[table].values():
+            for entry in (plain[table] or {}).values():
                 del entry[key]
         return dict(json.loads(json.dumps({key: value for key, value in plain.items() if key not in _INCIDENTAL})))
 

@@ -13,6 +13,7 @@ from quarkstream.io.load import Configuration
 from quarkstream.lattice import Lattice
 from quarkstream.workflow import correlators, flows, loops
 from quarkstream.workflow.contractions import measure_correlators
+from quarkstream.workflow.distillation import matrices
 from quarkstream.workflow.job import Job
 from quarkstream.workflow.positions import check_positions
 from quarkstream.workflow.quarks import Quarks
@@ -32,6 +33,14 @@ class Measurement(NamedTuple):
 
 MEASUREMENTS = (
     Measurement(flows.datasets, flows.measure_flow),
+    Measurement(
+        matrices.datasets,
+        matrices.measure_matrices,
+        matrices.check,
+        matrices.bytes_per_site,
+        matrices.files,
+        matrices.summarise,
+    ),
     Measurement(
         correlators.datasets,
         measure_correlators,

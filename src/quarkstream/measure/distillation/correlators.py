@@ -91,9 +91,10 @@ class Distillation:
         if isinstance(given, list | tuple | np.ndarray):
             return QuarkLines.stored(name, given, self.basis)
         (slices, count, _), label = self.basis.shape, describe_quark(given, self.modes)
-        return QuarkLines(name, label, (slices, 4, 4, count, count), self._solver(name, given))
+        return QuarkLines(name, label, (slices, 4, 4, count, count), self.solver(name, given))
 
-    def _solver(self, flavour: str, D: Action) -> Solve:
+    def solver(self, flavour: str, D: Action) -> Solve:
+        """What makes the perambulators of a quark. A subclass may read them from files."""
         modes, tol, options = self.modes, self.tol, self._options  # a cycle through self would hold on to their memory
         return lambda time, is_adjoint: perambulator(D.adjoint if is_adjoint else D, modes, time, tol, **options)
 

@@ -69,7 +69,12 @@ def describe_quark(D: Action, modes: LaplaceModes) -> QuarkLabel:
     if not np.allclose(modes.boundary, D.boundary[:3]) and not is_complete(modes):
         raise InputError("the action and the modes differ in their spatial phases: give both the same boundary")
     D.update()
-    plain = {key: value for key, value in sorted(vars(D).items()) if isinstance(value, Number | tuple)}
+    listed = {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in vars(D).items()}
+    plain = {
+        key: value
+        for key, value in sorted(listed.items())
+        if isinstance(value, Number | tuple | list) and key[0] != "_"
+    }
     parameters = ", ".join(f"{key}={value}" for key, value in plain.items() if key not in ("role", "is_adjoint"))
     field, is_open = float(np.frombuffer(D.fingerprint)[0]), D.time_boundary.is_open
     return QuarkLabel(f"{type(D).__name__}({parameters})", field, D.boundary[TIME], is_open, _is_gamma5_hermitian(D))

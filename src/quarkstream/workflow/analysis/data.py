@@ -76,7 +76,9 @@ def read_data(path: Path, also: str | None = None) -> Data:
     """Without the single positions, which are most of a file. `also` is one more dataset to read."""
 
     def is_wanted(key: str) -> bool:
-        return key == also or not key.removeprefix("exact/").startswith(("positions/", "residuals/", "iterations/"))
+        return key == also or not key.removeprefix("exact/").startswith(
+            ("positions/", "distilled/", "residuals/", "iterations/")
+        )
 
     with reading_hdf5(path) as file:
         parameters = results.open_parameters(file, (results.FORMAT, results.SPECTRUM_FORMAT))

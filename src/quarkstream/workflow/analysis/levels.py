@@ -10,6 +10,7 @@ from quarkstream.arguments import whole_number
 from quarkstream.errors import InputError
 from quarkstream.workflow.analysis.choices import Choices, Offers
 from quarkstream.workflow.analysis.data import Data
+from quarkstream.workflow.analysis.distilled import prepared
 from quarkstream.workflow.analysis.two_point import image, job_tags, key, since_source, source_time
 from quarkstream.workflow.analysis.values import Curve, Estimate, Finding
 from quarkstream.workflow.correlators import Tag
@@ -105,7 +106,9 @@ def level_findings(data: Data, choices: Choices) -> Offers:
     """From `matrices/NAME`, and from sources that differ only in their smearing and have each other's as sinks."""
     for name in data.group("matrices"):
         start = source_time(data, f"matrices.{name}")
-        yield name, partial(_finding, data, [f"matrices/{name}"], start, image(name.partition(".")[0]), choices)
+        is_distilled = name in (data.parameters.get("matrices") or ())
+        ready, sign = prepared(data, name, start) if is_distilled else (data, image(name.partition(".")[0]))
+        yield name, partial(_finding, ready, [f"matrices/{name}"], start, sign, choices)
     sources, tags = data.parameters.get("sources", {}), list(job_tags(data))
     alike: defaultdict[Tag, dict[str, str]] = defaultdict(dict)
     for tag in tags:

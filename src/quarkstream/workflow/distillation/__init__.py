@@ -1,0 +1,1 @@
+"""Distillation in a job."""
