@@ -82,7 +82,15 @@ def staggered(U, folder):
     return np.concatenate([whole(light), meson, qs.staggered_nucleon(D.solve(source, 1e-12))], axis=None)
 
 
+def distillation(U):
+    D, up = operator(U), (0, 0, 1)
+    space = qs.Distillation(qs.laplacian_eigenpairs(U, 3, 1e-12), {"u": D, "d": D}, U, 1e-12)
+    channels = qs.meson_operator("d", "u", "1", up, "z"), qs.two_pions(2, up), qs.baryon_operator("u", "d", "u")
+    return np.array([space.correlators([each], 5) for each in channels])
+
+
 FEATURES = {
+    "distillation": lambda U, _: distillation(U),
     "algebra": lambda U, _: algebra(U),
     "random": lambda U, _: np.append(whole(U), whole(qs.noise_source(U.lattice, 3, seed=3))),
     "plaquette": lambda U, _: qs.plane_plaquettes(U),

@@ -10,6 +10,7 @@ from threaded import on_ranks
 import quarkstream as qs
 from quarkstream.workflow.analysis.data import read_data
 from quarkstream.workflow.analysis.distilled import prepared
+from quarkstream.workflow.analysis.levels import principal_correlators
 
 DIMS = (2, 2, 2, 6)
 JOB = """configurations = "c.*"
@@ -99,6 +100,7 @@ def test_the_analysis_subtracts_the_vacuum_and_knows_what_is_odd_in_time():
     vacuum = found["vacuum/f0"].mean(axis=(0, 2))
     ready, sign = prepared(data, "f0", 0)
     expected = found["matrices/f0"].mean(axis=0) - np.outer(vacuum, vacuum.conj())[..., None]
+    expected = (expected + expected[..., -np.arange(6)]) / 2
     assert sign == 1 and oracle.error(ready.columns["matrices/f0"].mean(axis=0), expected) < 1e-9
     (ready, sign), raw = prepared(data, "rho", 0), found["matrices/rho"][:, :2, :2, 1]
     assert sign == 0 and np.allclose(ready.columns["matrices/rho"][:, :2, :2, 1].real, raw.real, rtol=0.3, atol=0)
@@ -132,3 +134,14 @@ def test_a_job_too_big_for_the_disk(solves, monkeypatch):
     with pytest.raises(qs.InputError, match="what the job keeps needs"):
         run(JOB)
     assert not solves
+
+
+def test_a_state_that_returns_with_other_overlaps_is_not_taken_for_a_level():
+    t, overlaps, energies = np.arange(24), np.array([[1, 0.9], [1, -0.3]]), np.array([0.6, 1.4])
+    forward, backward = (
+        np.einsum("ni,nj,nt->ijt", overlaps, overlaps, np.exp(-np.outer(energies, s))) for s in (t, 24 - t)
+    )
+    matrices = forward + np.array([[1, -1], [-1, 1]])[..., None] * backward
+    levels = principal_correlators(matrices[None], 1, last=6)[:, 0]
+    assert np.allclose(np.log(levels[:, 2] / levels[:, 3]), energies, rtol=1e-2)
+    assert (np.diff(levels[0, :12]) < 0).all() and levels[1, 11] > 0

@@ -35,14 +35,20 @@ def _basis(reference: np.ndarray) -> np.ndarray:
     return np.asarray(vectors[:, clear] / np.sqrt(values[clear]))
 
 
-def principal_correlators(matrices: np.ndarray, t0: int) -> np.ndarray:
-    """Samples [level, configuration, time] of the eigenvalues, to first order, from [configuration, i, j, time]."""
+def principal_correlators(matrices: np.ndarray, t0: int, last: int | None = None) -> np.ndarray:
+    """Samples [level, configuration, time] of the eigenvalues, to first order, from [configuration, i, j, time].
+
+    After the time `last`, the eigenvectors stay as they are there.
+    """
     matrices = np.moveaxis(matrices + matrices.swapaxes(1, 2).conj(), 3, 1)
     matrices = matrices * np.sign(np.sign(np.diagonal(matrices[:, t0].mean(axis=0)).real).sum() + 0.5)
     basis = _basis(matrices[:, t0])
     matrices = basis.conj().T @ matrices @ basis
     values, vectors = np.linalg.eigh(matrices.mean(axis=0))
     values[t0:], vectors[t0:] = values[t0:, ::-1].copy(), vectors[t0:, :, ::-1].copy()  # the lightest falls slowest
+    if last is not None:
+        vectors[last:] = vectors[last]
+        values = (vectors.conj() * (matrices.mean(axis=0) @ vectors)).sum(axis=-2).real
     now, reference = (
         (vectors.conj() * (each @ vectors)).sum(axis=-2).real for each in (matrices, matrices[:, t0, None])
     )
@@ -72,7 +78,9 @@ def fit_levels(
     t0 = whole_number("the reference time", min(t0, latest) if reference_time is None else t0, most=max(latest, 0))
     if window and window[0] <= t0:
         raise InputError(f"the window must start after the reference time, which is {t0}")
-    levels = principal_correlators(samples if edge else folded(samples, image), t0)
+    # What runs backwards with other overlaps has eigenvalues of its own, which cross the levels' well before T/2.
+    last = None if image or edge else max(period // 4, t0 + 1)
+    levels = principal_correlators(samples if edge else folded(samples, image), t0, last)
     return [fit_mass(level, image, window, estimator, states=states, edge=edge, after=t0) for level in levels]
 
 
