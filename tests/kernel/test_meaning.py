@@ -211,6 +211,24 @@ def test_real_and_imaginary_parts_of_arrays():
     assert error(a.to_numpy(), np.apply_along_axis(parts, -1, array[0])) < 1e-15
 
 
+@pytest.mark.parametrize(
+    "built",
+    [
+        "np.array([v[1], v[0]])",
+        "np.stack([v[1], 2j * v[0]])",
+        "np.asarray(v)",
+        "np.eye(2)[::-1] @ [v[0], 1j]",
+        "np.diag([v[0], v[1]]).sum(axis=0)",
+    ],
+)
+def test_parts_of_arrays_that_a_kernel_builds(built):
+    parts = eval(f"lambda v: ({built}).real + 2 * ({built}).imag + 4 * np.imag([v[0], v[1]]) + np.array([1j, 2]).imag")
+    (array, a), numpys = batch(1, (2,)), dict(vars(np.ndarray))
+    qs.Kernel(lambda x, a: a.__setitem__(x, parts(a[x])))(a)
+    assert error(a.to_numpy(), np.apply_along_axis(parts, -1, array[0])) < 1e-15
+    assert dict(vars(np.ndarray)) == numpys
+
+
 def test_assigning_to_part_of_a_site_stores_it():
     @qs.Kernel
     def change(x, a):

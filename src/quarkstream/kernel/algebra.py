@@ -40,7 +40,7 @@ def each(function: Callable[..., Any], *tensors: Any) -> Any:
 
 
 def real(tensor: Any) -> Any:
-    """The real part. The `.real` of an array that `np.array` has made does not look at symbolic entries."""
+    """The real part. Only in users' kernels does `.real` look at the entries of what `np.array` has made."""
     return each(lambda z: z.real, tensor)
 
 

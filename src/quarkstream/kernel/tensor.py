@@ -1,6 +1,10 @@
 """The arrays of symbolic numbers that kernels compute with."""
 
-from collections.abc import Callable
+import ctypes
+import gc
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -44,3 +48,40 @@ class Tensor(np.ndarray[Any, Any]):
     @property  # type: ignore[misc]
     def imag(self) -> Any:
         return np.frompyfunc(lambda z: z.imag, 1, 1)(self)
+
+
+_lending = threading.RLock()
+
+
+def _lent(name: str, original: Any) -> property:
+    """Tensor's attribute for this thread's object arrays, and NumPy's for all else."""
+    thread = threading.get_ident()
+
+    def get(array: np.ndarray) -> Any:
+        is_symbolic = array.dtype == object and threading.get_ident() == thread
+        return getattr(array.view(Tensor), name) if is_symbolic else original.__get__(array)
+
+    return property(get, original.__set__)
+
+
+@contextmanager
+def parts_of_plain_arrays() -> Iterator[None]:
+    """In this block, `np.array([z, w])` has a right `real` and `imag` too.
+
+    NumPy has no hook through which entries can choose the class of their array, or see these attributes being read.
+    So the attributes themselves are replaced, and put back afterwards.
+    """
+    (attributes,) = gc.get_referents(vars(np.ndarray))
+
+    def install(parts: dict[str, Any]) -> None:
+        attributes.update(parts)
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(np.ndarray))
+
+    with _lending:
+        originals = {name: attributes[name] for name in ("real", "imag")}
+        lent = {name: _lent(name, original) for name, original in originals.items()}
+        try:
+            install(lent)
+            yield
+        finally:
+            install(originals)

@@ -1,6 +1,7 @@
 """Runs a kernel on symbolic arguments, and records what it reads, computes and writes."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from quarkstream.kernel.ir import U32, Graph, Node, Type
 from quarkstream.kernel.numbers import Complex, Real
 from quarkstream.kernel.schedule import reachable, schedule
 from quarkstream.kernel.storage import Storage
+from quarkstream.kernel.tensor import parts_of_plain_arrays
 from quarkstream.kernel.trace import Trace
 
 __all__ = ["Constants", "Group", "Number", "Signature", "Site", "Slot", "TracedArray", "refuse_in_kernel", "trace"]
@@ -70,8 +72,10 @@ def trace(signature: Signature, is_users: bool = False) -> Trace:
     functions = [signature.function, *(argument for argument in signature.arguments if callable(argument))]
     name = "+".join(getattr(function, "__name__", "kernel").strip("_") for function in functions)
     graph = Graph(signature.precision, signature.columns, signature.registers)
-    outputs = _run(name, signature, graph)
-    if is_users and (_run(name, signature, graph) != outputs or not all(map(graph.__contains__, reachable(outputs)))):
+    with parts_of_plain_arrays() if is_users else nullcontext():
+        outputs = _run(name, signature, graph)
+        again = _run(name, signature, graph) if is_users else outputs
+    if is_users and (again != outputs or not all(map(graph.__contains__, reachable(outputs)))):
         raise KernelError(
             f"{name} does something else each time it runs: pass random numbers, counters and the like as arguments"
         )
