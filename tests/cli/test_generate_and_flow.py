@@ -71,3 +71,27 @@ def test_force_leaves_no_field_of_the_old_ensemble(cli, tmp_path):
     cli(*GENERATE, "--out", tmp_path, "--force")
     names = ["best.nersc", "conf_0000.ildg", "conf_0001.ildg", "conf_0007.ildg"]
     assert sorted(file.name for file in tmp_path.glob("[!.]*")) == names
+
+
+def test_an_open_chain_keeps_its_boundary_coefficient_when_it_is_extended(cli, tmp_path):
+    command = (
+        "generate",
+        "--dims",
+        "2,2,2,4",
+        "--beta",
+        6,
+        "--thermalisation",
+        2,
+        "--separation",
+        1,
+        "--device",
+        "cpu",
+    )
+    command += ("--out", tmp_path, "--json")
+    assert "--boundary open" in cli(*command, "--cg", 1.5, fails=True)
+    for count in (1, 2):
+        files = cli(*command, "--boundary", "open", "--cg", 1.5, "--count", count)["files"]
+    expected = qs.heatbath(qs.unit_gauge(qs.Lattice((2, 2, 2, 4), "cpu"), boundary="open"), 6, 2, seed=1, cG=1.5)
+    expected = qs.heatbath(expected, 6, 1, seed=1, done=2, cG=1.5)
+    assert (qs.load_gauge(files[1], "cpu").to_numpy() == expected.to_numpy()).all()
+    assert "cg was 1.5" in cli(*command, "--boundary", "open", "--count", 3, fails=True)

@@ -56,10 +56,14 @@ def test_plaquettes_and_loops_are_means_over_those_that_exist(U):
     assert qs.plane_plaquettes(U) == pytest.approx(qs.plane_plaquettes(qs.GaugeField.from_numpy(MIRRORED, "cpu")))
     free = qs.unit_gauge(U.lattice, boundary="open")
     assert [qs.plaquette(free), qs.link_trace(free), qs.polyakov_loop(free, "x")] == pytest.approx([1, 1, 1])
-    loops = qs.wilson_loops(U, 2, N - 1)
-    for r, t in ((1, 1), (2, 3), (1, N - 1)):
+    loops, central = qs.wilson_loops(U, 2, N - 1, margin=0), qs.wilson_loops(U, 2, N - 1)
+    for r, t, margin in ((1, 1, 1), (2, 3, 1), (2, 4, 0), (1, N - 1, 0)):
         rectangles = [path(OPEN, [(i, 1)] * r + [(3, 1)] * t + [(i, -1)] * r + [(3, -1)] * t) for i in range(3)]
         assert loops[r, t] == pytest.approx(trace(rectangles)[:, : N - t].real.mean() / 3, abs=1e-14)
+        inside = trace(rectangles)[:, margin : N - t - margin]
+        assert central[r, t] == pytest.approx(inside.real.mean() / 3, abs=1e-14)
+    with pytest.raises(qs.InputError, match="between margins of 2"):
+        qs.wilson_loops(U, 1, 2, margin=2)
     with pytest.raises(qs.InputError, match="do not fit on the open"):
         qs.wilson_loops(U, 1, N)
     with pytest.raises(qs.InputError, match="no line winds"):

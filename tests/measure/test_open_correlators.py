@@ -49,3 +49,13 @@ def test_the_charge_of_a_nucleon_that_runs_backwards_leaves_through_no_edge(devi
     sequential = D.solve(qs.nucleon_sequential_source(S, S, 2, "up", "negative", origin=ORIGIN), tol=1e-13)
     charge = qs.conserved_current(sequential, S, D, 3, origin=ORIGIN) / qs.nucleon(S, S, "negative", origin=ORIGIN)[2]
     assert charge == pytest.approx([0, 0, -2, -2, 0, 0, 0, 0], abs=1e-9)
+
+
+def test_quarks_that_are_shifted_in_time_keep_the_lattices_time(device):
+    U = qs.random_gauge(qs.Lattice(DIMS, device), 0.2, seed=1, boundary="open")
+    S = qs.WilsonClover(U, mass=0.3).solve(qs.point_source(U, ORIGIN))
+    ahead = qs.covariant_shift(qs.Propagator.from_numpy(S.to_numpy(), device), U, "t")
+    for moved in (ahead, qs.gaussian_smear(np.eye(4) @ ahead, U, 1.0), U[3] @ qs.shift(S, "t")):
+        expected = qs.slice_sums(qs.trace(moved @ qs.adjoint(S)))
+        assert qs.meson(S, moved, origin=ORIGIN) == pytest.approx(expected)
+        assert np.array_equal(qs.nucleon(moved, S, origin=ORIGIN), qs.nucleon(moved, S))

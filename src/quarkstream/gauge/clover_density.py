@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quarkstream.arguments import whole_number
 from quarkstream.devices import Kernel, Scalars
 from quarkstream.gauge.by_slice import Densities, whole_slices
 from quarkstream.gauge.directions import ALL_DIRECTIONS, launch_along
@@ -76,9 +75,7 @@ class Meter:
 
     def __init__(self, boundary: Boundary, readings: int, by_slice: bool = False, margin: int | None = None) -> None:
         self.boundary, self._count, lattice = boundary, 0, boundary.lattice
-        if margin is None:
-            margin = max(boundary.slices // 4, 1)
-        self._margin = whole_number("margin", margin, 1, boundary.slices // 2 - 1) if boundary.is_open else 0
+        self._margin = boundary.margin(margin, least=1)
         by_slice = by_slice or boundary.is_open
         self.clovers = Densities.empty(lattice, 3) if by_slice else Scalars(lattice.device, 1, Element((3,), False))
         self.traces = Densities.empty(lattice, 2) if by_slice else None

@@ -12,12 +12,12 @@ from quarkstream.errors import InputError
 from quarkstream.gauge.directions import launch_along, parse_directions
 from quarkstream.gauge.links import check_gauge, split
 from quarkstream.gauge.su3 import complete
-from quarkstream.kernel.algebra import dagger, inner
+from quarkstream.kernel.algebra import dagger, inner, where
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import COLOUR_MATRIX, COMPLEX, REAL
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField, Lattice
-from quarkstream.lattice.boundary import TIME
+from quarkstream.lattice.boundary import TIME, Boundary
 from quarkstream.lattice.ranks import divided
 
 
@@ -73,21 +73,38 @@ def _widen(x: Site, bottom: Any, right: Any, U: Any, last_bottom: Any, last_righ
 
 
 @Kernel
-def _heighten(x: Site, arch: Any, left: Any, last_arch: Any, right: Any, bottom: Any, total: Any) -> None:
+def _heighten(x: Site, arch: Any, left: Any, last_arch: Any, right: Any, bottom: Any, starts: Any, total: Any) -> None:
     arch[x] = rows = left[x] @ complete(last_arch[x.step(3)]) @ dagger(complete(right[x]))
-    total.accumulate(inner(complete(bottom[x]), complete(rows)).real)
+    loop = inner(complete(bottom[x]), complete(rows)).real
+    if starts is not None:
+        coordinates, first, stop = starts
+        loop = where((coordinates[x][TIME] >= first) & (coordinates[x][TIME] < stop), loop, 0)
+    total.accumulate(loop)
 
 
-def wilson_loops(U: GaugeField, max_distance: int, max_time: int) -> np.ndarray:
+def _start_times(boundary: Boundary, duration: int, margin: int | None) -> range:
+    """Of the loops that count. The default margin shrinks for loops that would not fit."""
+    if not boundary.is_open:
+        return range(boundary.slices)
+    room, first = (boundary.extent - duration) // 2, boundary.margin(margin)
+    if margin is not None and first > room:
+        raise InputError(f"loops of {duration} links in time do not fit between margins of {first} slices")
+    return range(min(first, room), boundary.slices - duration - min(first, room))
+
+
+def wilson_loops(U: GaugeField, max_distance: int, max_time: int, margin: int | None = None) -> np.ndarray:
     """W[r, t], the mean Re Tr / 3 of r by t rectangles in the three temporal planes. W[0, t] and W[r, 0] are 1.
 
-    On an open field, the mean is over those that fit between the edges.
+    On an open field, they keep out of `margin` time slices at each end: by default a quarter of all, or as many as
+    leave room for the loop.
     """
     max_distance, max_time = whole_number("max_distance", max_distance, 1), whole_number("max_time", max_time, 1)
     check_gauge(U, 240, "Wilson loops")
     lattice, boundary = U.lattice, U.boundary
     if max_distance > min(lattice.dims[:3]) or max_time > boundary.extent:
         raise InputError(f"loops of {max_distance} by {max_time} do not fit on the {boundary} lattice of {lattice}")
+    times = [_start_times(boundary, t + 1, margin) for t in range(max_time)]
+    starts = [(lattice.coordinates, *map(np.uint32, (t.start, t.stop))) if boundary.is_open else None for t in times]
     links = split(U, F64)
     bottoms, rights, arches = ([links[0].like(), links[0].like()] for _ in range(3))
     totals = [Scalars(U.device) for _ in range(max_time)]
@@ -98,8 +115,7 @@ def wilson_loops(U: GaugeField, max_distance: int, max_time: int) -> np.ndarray:
             launch_along([mu], _widen, bottoms[r % 2], rights[r % 2], links[mu], bottom, right)
             bottom, right = bottoms[r % 2], rights[r % 2]
             for t, total in enumerate(totals):
-                _heighten(arches[t % 2], links[3], arches[1 - t % 2] if t else bottom, right, bottom, total)
+                _heighten(arches[t % 2], links[3], arches[1 - t % 2] if t else bottom, right, bottom, starts[t], total)
             loops[r] += [total.get()[0] for total in totals]
             progress.report("Wilson loops", (mu * max_distance + r + 1) / (3 * max_distance))
-    starts = np.array([boundary.loops(t + 1).by_time(boundary.slices).sum() for t in range(max_time)])
-    return np.pad(loops / (9 * prod(lattice.dims[:3]) * starts), (1, 0), constant_values=1)
+    return np.pad(loops / [9 * prod(lattice.dims[:3]) * len(t) for t in times], (1, 0), constant_values=1)

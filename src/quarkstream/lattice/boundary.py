@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quarkstream.arguments import whole_number
 from quarkstream.devices import Buffer, Kernel, Scalars, Sites
 from quarkstream.errors import InputError
 from quarkstream.kernel.algebra import norm2, where
@@ -30,6 +31,10 @@ from quarkstream.kernel.tracer import Site
 from quarkstream.lattice.geometry import Lattice
 
 TIME = 3
+
+
+def default_margin(slices: int) -> int:
+    return max(slices // 4, 1)
 
 
 class SliceWeights(NamedTuple):
@@ -88,11 +93,14 @@ class Boundary:
             raise InputError(f"boundary 'open' needs at least 4 time slices, not {self.slices}")
 
     @classmethod
-    def of_quarks(cls, lattice: Lattice, times: Collection[int]) -> Boundary:
-        """From the `times` at which a propagator or correlator is not zero: open if they stop just at both edges."""
+    def of_quarks(cls, lattice: Lattice, times: Collection[int], fields: Sequence[Any] = ()) -> Boundary:
+        """From the `times` at which a propagator or correlator is not zero: open if they stop just at both edges.
+
+        Quarks that were shifted in time stop sooner, so the `fields` that gave it remember their origin.
+        """
         last = lattice.dims[TIME] - 1
-        stop_at_edges = 1 in times and last - 1 in times and 0 not in times and last not in times
-        return cls(lattice, "open" if stop_at_edges else "periodic")
+        is_confined = (1 in times and last - 1 in times) or any(field.from_open_field for field in fields)
+        return cls(lattice, "open" if is_confined and 0 not in times and last not in times else "periodic")
 
     def __str__(self) -> str:
         return self.name
@@ -120,6 +128,16 @@ class Boundary:
     def source_time(self) -> int:
         """Where a source goes by default: on slice 0, or as far from the edges as it can."""
         return self.slices // 2 if self.is_open else 0
+
+    def margin(self, slices: int | None = None, least: int = 0) -> int:
+        """How many slices an average leaves out at each end: by default a quarter of all, and none if periodic."""
+        if not self.is_open:
+            return 0
+        return (
+            default_margin(self.slices)
+            if slices is None
+            else whole_number("margin", slices, least, self.slices // 2 - 1)
+        )
 
     def links(self, mu: int) -> SliceWeights:
         """1 where the link from x to x + mu exists, else 0."""

@@ -52,6 +52,7 @@ class Field(Buffer):
     sites: LatticeSites
     ELEMENT: ClassVar[Element | None] = None
     COLUMNS: ClassVar[int] = 1
+    from_open_field = False  # whether it was made from quarks on an open field; see `Boundary.of_quarks`
 
     @classmethod
     def empty(

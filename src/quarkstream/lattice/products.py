@@ -46,10 +46,11 @@ def result_of(fields: Sequence[Field], shape: tuple[int, ...], is_complex: bool,
             raise InputError(f"fields of {' and '.join(str(f.columns) for f in fields)} columns cannot be combined")
     element = Element(shape, is_complex)
     sites, precision = halves.pop() if halves else fields[0].sites, widest(field.precision for field in fields)
-    for field in fields:
-        if (field.sites, field.element, field.columns) == (sites, element, columns):
-            return field.like(precision)
-    return (Spinor if element == SPINOR else Field).empty(sites, element, precision, columns)
+    model = next((f for f in fields if (f.sites, f.element, f.columns) == (sites, element, columns)), None)
+    kind = Spinor if element == SPINOR else Field
+    out = kind.empty(sites, element, precision, columns) if model is None else model.like(precision)
+    out.from_open_field = any(field.from_open_field for field in fields)
+    return out
 
 
 def matching(field: Field, other: Any) -> Field:

@@ -30,7 +30,9 @@ def _step(mu: int | str, distance: int) -> tuple[int, int]:
 def _room_for_shifted(field: Field, distance: int) -> Field:
     parity = field.sites.parity
     sites = field.sites if parity is None else field.lattice.parity[(parity + distance) % 2]
-    return field.empty(sites, field.element, field.precision, field.columns)
+    out = field.empty(sites, field.element, field.precision, field.columns)
+    out.from_open_field = field.from_open_field
+    return out
 
 
 @Kernel
@@ -85,6 +87,7 @@ def covariant_shift(
     for _ in range(abs(distance)):
         field, before = _room_for_shifted(field, sign), field
         _transport(field, U, before, mu, sign, phases, mask, precision=arithmetic(before))
+        field.from_open_field = edges.is_open
     return field if distance else field.copy()
 
 

@@ -116,7 +116,7 @@ def three_quarks(
     sums = SliceSums(A.lattice, Element((1 if added else 2, len(spins.projectors[0]))), 12, momenta, origin)
     constants = (_constant(np.array(matrices)) for matrices in spins)
     _three_quarks(sums.values, A.lattice.natural_index, (A, B, C), *constants, precision=F64)
-    result: np.ndarray = sums.project().sum(axis=0)
+    result: np.ndarray = sums.project(of=(A, B, C)).sum(axis=0)
     result[..., A.lattice.dims[3] - sums.start :] *= time_boundary**3
     return result
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from quarkstream.devices import Buffer
 from quarkstream.kernel.storage import Element
-from quarkstream.lattice import Boundary, Lattice
+from quarkstream.lattice import Boundary, Field, Lattice
 from quarkstream.measure.checks import check_momenta, check_site
 
 Momenta = Any  # (px, py, pz) in units of 2 pi/L, or a list of them
@@ -50,10 +50,11 @@ class SliceSums:
         self._planes = lattice.device.empty(lattice.local_volume * numbers, np.float64).reshape(nt * nz, ny * nx, -1)
         self.values = Buffer.wrap(lattice.sites, element, self._planes, columns)
 
-    def project(self, boundary: Boundary | None = None) -> np.ndarray:
+    def project(self, boundary: Boundary | None = None, of: Sequence[Field] = ()) -> np.ndarray:
         """A host array with axes [column, *element, momentum if there is a list, time since `start`].
 
-        Time starts at the origin's, but at 0 if it is open. By default the sums themselves tell the `boundary`.
+        Time starts at the origin's, but at 0 if it is open. By default the sums, and the quark fields that
+        they are `of`, tell the `boundary`.
         """
         lattice, momenta = self.lattice, self.momenta.reshape(-1, 3)
         total = np.zeros((prod(self._shape), len(momenta), lattice.dims[3]), complex)
@@ -61,7 +62,7 @@ class SliceSums:
         sums = sums[..., ::2] + 1j * sums[..., 1::2] if self._is_complex else sums
         total[..., lattice.box[0]] = sums.T
         total = lattice.ranks.sum(total)
-        boundary = boundary or Boundary.of_quarks(lattice, np.flatnonzero(total.any(axis=(0, 1))).tolist())
+        boundary = boundary or Boundary.of_quarks(lattice, np.flatnonzero(total.any(axis=(0, 1))).tolist(), of)
         self.start = 0 if boundary.is_open else self.origin[3]
         total = np.roll(total, -self.start, axis=-1)
         return total.reshape(*self._shape, *self.momenta.shape[:-1], -1)

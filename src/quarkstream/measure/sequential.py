@@ -47,7 +47,7 @@ class _Sink:
             )
         self.is_across_boundary = False
         if time < origin[3] or time in (0, lattice.dims[3] - 1):  # elsewhere the boundary is not worth a pass
-            boundary = Boundary.of_quarks(lattice, occupied_times(line))
+            boundary = Boundary.of_quarks(lattice, occupied_times(line), [line])
             boundary.check_quark_time("the sink", time)
             self.is_across_boundary = time < origin[3] and not boundary.is_open
 

@@ -98,6 +98,7 @@ def gaussian_smear(
         _weigh_links(links, slices.take(U), weights, spatial_phases(slices.lattice, boundary))
         result = slices.embed(_smear(slices.take(psi), links, 1 - 6 * hopping, steps, report), into=result)
     assert result is not None
+    result.from_open_field = psi.from_open_field
     if allow_unstable and not np.isfinite(result.norm2()).all():
         raise InputError(f"smearing to width {width:g} in {steps} steps overflowed: take more steps")
     return result

@@ -43,7 +43,7 @@ def _basis_traces(S1: Field, S2: Field, pairs: Pairs, momenta: Momenta, origin: 
     colours = S1.columns // 4
     sums = SliceSums(S1.lattice, Element((len(pairs),), S1 is not S2), colours, momenta, origin)
     _traces(sums.values, S1.lattice.natural_index, S1, S2, pairs, precision=F64, columns=colours)
-    return np.asarray(sums.project().sum(axis=0))
+    return np.asarray(sums.project(of=(S1, S2)).sum(axis=0))
 
 
 def mesons(

@@ -47,6 +47,7 @@ def solve(
     least = F64.bytes * source.columns * A.space.reals + strategy.fixed_bytes() + strategy.column_bytes()
     require_memory(lattice, least, "the solve")
     solution = first_solution(A.space, source, norms, guess)
+    solution.from_open_field = A.space.is_masked
     first = columns = 0
     while first < source.columns:
         left = source.columns - first

@@ -33,15 +33,18 @@ class Chain:
     overrelaxation: int
     boundary: str
     format: str
+    cg: float = 1.0
 
 
 def write_ensemble(out: Path, lattice: Lattice, chain: Chain, count: int, force: bool) -> dict[Path, float]:
     """The plaquette of each of the `count` files. Those that the same chain has left in `out` are kept."""
     steps = (chain.thermalisation, chain.separation, chain.overrelaxation)
     try:
-        fields = quenched_ensemble(lattice, chain.beta, count, chain.seed, *steps, boundary=chain.boundary)
+        fields = quenched_ensemble(lattice, chain.beta, count, chain.seed, *steps, boundary=chain.boundary, cG=chain.cg)
     except InputError as error:
-        raise InputError(f"--{error}") from None
+        raise InputError(f"--{error}".replace("--cG", "--cg")) from None
+    if chain.cg != 1 and chain.boundary != "open":
+        raise InputError("--cg is the coefficient of an open boundary: add --boundary open")
     module, suffixes, precisions = FORMATS[chain.format]
     parameters = asdict(chain) | {"dims": list(lattice.dims)}
     digits, plaquettes = (None if force else _earlier(out, parameters)) or (max(len(str(count - 1)), 4), [])
@@ -59,7 +62,7 @@ def write_ensemble(out: Path, lattice: Lattice, chain: Chain, count: int, force:
     for number in range(done, count):
         if done and U is not None:
             updates = chain.thermalisation + (number - 1) * chain.separation
-            U = heatbath(U, chain.beta, chain.separation, chain.seed, chain.overrelaxation, updates)
+            U = heatbath(U, chain.beta, chain.separation, chain.seed, chain.overrelaxation, updates, cG=chain.cg)
         else:
             U = next(fields)
         if not force and files[number].exists():

@@ -19,6 +19,7 @@ def command(
     separation: Annotated[int, typer.Option(help="Updates between fields.")] = 20,
     overrelaxation: Annotated[int, typer.Option(help="Sweeps that follow the heatbath sweep in each update.")] = 4,
     boundary: Annotated[str, typer.Option(metavar="periodic|open", help="How time ends.")] = "periodic",
+    cg: Annotated[float, typer.Option(help="The action's coefficient cG on an open boundary.")] = 1.0,
     format: Annotated[str, typer.Option(help="ildg, scidac, nersc, milc, openqcd or ddalphaamg.")] = "ildg",
     force: Annotated[bool, typer.Option("--force", help="Replace the folder's ensemble.")] = False,
     device: DeviceName = "auto",
@@ -30,7 +31,7 @@ def command(
     from quarkstream.workflow.quenched import Chain, write_ensemble
 
     lattice = Lattice(parse_dims(dims), device)
-    chain = Chain(beta, seed, thermalisation, separation, overrelaxation, boundary, format_name(format))
+    chain = Chain(beta, seed, thermalisation, separation, overrelaxation, boundary, format_name(format), cg)
     with progress_bars():
         made = write_ensemble(out, lattice, chain, count, force)
     if as_json:
