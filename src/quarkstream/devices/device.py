@@ -92,6 +92,8 @@ class Device(ABC):
     fastest: Type = F32  # the narrowest storage that pays
     lanes: int = 1  # sites per vector register, at most
     registers: int = 255  # real numbers that a kernel can hold for a site
+    slot: str | None = None  # of a card in its machine
+    sharers = 1  # the ranks that divide its memory
     tile: int  # sites that are interleaved in memory, at most
     blocking: tuple[tuple[int, int, int, int], ...]  # nested blocks of sites that share a cache, smallest first
 

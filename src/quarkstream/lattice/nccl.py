@@ -17,7 +17,7 @@ from quarkstream.devices.device import Device, Step
 from quarkstream.devices.steps import collective
 from quarkstream.errors import DeviceError
 from quarkstream.lattice.ranks import Messages, Ranks
-from quarkstream.lattice.transport import Transport
+from quarkstream.lattice.transport import Transport, share_cards
 
 _START_SECONDS = 120
 _WAITING, _READY = "waiting", "ready"
@@ -130,6 +130,7 @@ def _card(device: Device) -> tuple[str, str] | None:
 @cache
 def best_transport(ranks: Ranks, device: Device) -> Transport:
     """NCCL if every rank has a GPU of its own and it starts, else MPI."""
+    share_cards(ranks, device)
     cards = ranks.gather(_card(device))
     if all(cards) and len(set(cards)) == len(cards):
         try:

@@ -1,5 +1,6 @@
 """Moves device arrays between ranks, in steps that a program can record."""
 
+import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,13 @@ import numpy as np
 from quarkstream.devices.device import Device, Step
 from quarkstream.devices.steps import on_host
 from quarkstream.lattice.ranks import Messages, Ranks
+
+
+def share_cards(ranks: Ranks, device: Device) -> None:
+    """Ranks on one card divide its memory from now on. All ranks call this together."""
+    cards = ranks.gather(own := (socket.gethostname(), device.slot))
+    if device.slot:
+        device.sharers = max(cards.count(own), device.sharers)
 
 
 class Transport:

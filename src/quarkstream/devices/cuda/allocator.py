@@ -11,6 +11,7 @@ import cupy
 from cupy.cuda import runtime
 
 REFUSALS = (cupy.cuda.memory.OutOfMemoryError, runtime.CUDARuntimeError)
+_CONTEXT_BYTES = 2**30  # an allowance for what a process holds on its card outside the pools
 
 
 class Allocator:
@@ -23,9 +24,16 @@ class Allocator:
             self._driver_pool = runtime.deviceGetMemPool(index)
             runtime.memPoolSetAttribute(self._driver_pool, runtime.cudaMemPoolAttrReleaseThreshold, 2**64 - 1)
 
-    def free_bytes(self) -> int:
-        """CuPy's spare blocks do not count, as they may be in pieces too small to use."""
-        return int(runtime.memGetInfo()[0]) + self.spare_bytes()
+    def free_bytes(self, sharers: int = 1) -> int:
+        """Within an equal share of the card. CuPy's spare blocks do not count: they may be too small to use."""
+        free, total = map(int, runtime.memGetInfo())
+        free += self.spare_bytes()
+        if sharers == 1:
+            return free
+        held = cupy.get_default_memory_pool().total_bytes() + _CONTEXT_BYTES
+        if self._driver_pool:
+            held += runtime.memPoolGetAttribute(self._driver_pool, runtime.cudaMemPoolAttrUsedMemCurrent)
+        return max(min(free, total // sharers - int(held)), 0)
 
     def spare_bytes(self) -> int:
         """In the driver's pool."""

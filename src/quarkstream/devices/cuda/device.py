@@ -55,7 +55,7 @@ class CudaDevice(Device):
         self.architecture = int(cupy.cuda.Device(index).compute_capability)
         check_architecture(self.name, self.architecture)
         self._activate()  # or the next call would open a context on card 0
-        self._allocator = Allocator(index)
+        self._allocator, self.slot = Allocator(index), cupy.cuda.Device(index).pci_bus_id
         # A recorded program's kernels compile side by side, while the next ones are traced.
         self._compilers = ThreadPoolExecutor(min(share_of_cores(), 12), "quarkstream-nvrtc")
         self._compiled = cache(self._compile)
@@ -74,7 +74,7 @@ class CudaDevice(Device):
 
     def free_bytes(self) -> int:
         self._activate()
-        return self._allocator.free_bytes()
+        return self._allocator.free_bytes(self.sharers)
 
     def room_for(self, size: float) -> int:
         if (free := self.free_bytes()) >= size + self._allocator.spare_bytes():
