@@ -185,3 +185,31 @@ def test_reweighting_equals_pyerrors(tmp_path, cli):
     )
     (tmp_path / "short").write_text("0 1.0\n10 1.1")
     assert "no reweighting factor for run/c.20" in cli("analyse", path, "--reweight", tmp_path / "short", fails=True)
+
+
+@pytest.mark.parametrize(("boundary", "slices"), [("periodic", range(8)), ("open", range(2, 6))])
+def test_loops_give_their_mean_and_a_correlator_without_the_noise_of_one_hit(tmp_path, boundary, slices):
+    loops = np.random.default_rng(1).normal(size=(400, 3, 2, 1, 8, 2)) @ [1, 1j] + (5 - 2j)
+    table = {"loops": {"l": {"gammas": ["1", "g5"], "momenta": [[0, 0, 0]]}}}
+    path = write(tmp_path / "r.h5", {"loops/l": loops}, table, dims=(2, 4, 6, 8), boundary=boundary)
+    found, L = qs.analyse(path).findings["loops"]["l.g5"], loops[:, :, 1, 0]
+    each = L[..., slices].mean(axis=(1, 2))
+    assert found.values["real"].value + 1j * found.values["imaginary"].value == pytest.approx(each.mean() / 48)
+    assert found.values["real"].error == pytest.approx(each.real.std() / 48 / 20, rel=0.2)
+    for t, value in enumerate(found.curves["disconnected"].y):
+        pairs = [(s, (s + t) % 8) for s in slices if boundary == "periodic" or s + t in slices]
+        terms = [L[:, i, b] * L[:, j, a].conj() for a, b in pairs for i in range(3) for j in range(3) if i != j]
+        assert value == pytest.approx((np.mean(terms).real - abs(each.mean()) ** 2) / 48)
+    write(path, {"loops/l": loops[:, :1]}, table, dims=(2, 4, 6, 8), boundary=boundary)
+    assert qs.analyse(path).findings["loops"]["l.1"].curves["real"].y == pytest.approx(
+        loops[:, 0, 0, 0].real.mean(axis=0) / 48
+    )
+
+
+def test_reweighting_files_with_decimal_commas_or_no_factors(tmp_path):
+    path = write(tmp_path / "r.h5", {"correlators/pion": np.outer([1, 2], [4, 2, 1, 2.0])})
+    (factors := tmp_path / "w.csv").write_text("name;weight\nc.0;1,5\nc.1;0,25\n")
+    assert qs.analyse(path, reweight=factors).plaquette == qs.analyse(path, reweight=[1.5, 0.25]).plaquette
+    factors.write_text("1.5,c.0\n0.25,c.1\n")
+    with pytest.raises(qs.InputError, match="no line ends in"):
+        qs.analyse(path, reweight=factors)

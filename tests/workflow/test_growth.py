@@ -230,7 +230,7 @@ def test_merged_results_equal_those_of_one_job(solves, cli):
 
 
 def test_results_of_version_1_open_resume_and_grow(solves):
-    shutil.copytree(Path(__file__).with_name("version1"), ".", dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parent.with_name("released"), ".", dirs_exist_ok=True)
     job, before = Path("job.toml").read_text(), contents("job.h5")
     assert qs.analyse("job.h5").configurations == qs.analyse("spectrum.h5").configurations == 2
     assert len(qs.run_job("job.toml").skipped) == 2 and not solves
@@ -250,3 +250,22 @@ def test_a_job_grows_and_keeps_on_two_ranks():
         Path("job.toml").write_text(text)
         on_ranks(2, lambda: qs.run_job("job.toml"))
     assert_same(contents("job.h5"), run(text, "fresh"))
+
+
+def test_loose_solves_with_a_few_exact_ones_have_no_bias():
+    """Each seed draws other positions on one field, so the estimates scatter about the mean over all positions."""
+    job = 'configurations = "c.0"\ndevice = "cpu"\nquarks.l.mass = -0.5\n'
+    loose = "random = 2, loose = { tol = 0.1, method = 'cg' }"
+    results = run(
+        job + "sources.all.random = 32\n" + "".join(f"sources.s{n} = {{ seed = {n}, {loose} }}\n" for n in range(40))
+    )
+    exact = dict(zip(map(tuple, results["sites/all"][0]), results["positions/pion.l-l.all.point"][0].real))
+    estimates = np.array([results[f"correlators/pion.l-l.s{n}.point"][0] for n in range(40)])
+    uncorrected = np.array([results[f"positions/pion.l-l.s{n}.point"][0].real.mean(axis=0) for n in range(40)])
+    at_same_sites = [np.mean([exact[tuple(site)] for site in results[f"sites/s{n}"][0]], axis=0) for n in range(40)]
+
+    def pull(differences):
+        return (abs(differences.mean(axis=0)) / differences.std(axis=0, ddof=1) * 40**0.5).max()
+
+    assert pull(estimates - results["correlators/pion.l-l.all.point"][0]) < 3
+    assert pull(estimates - at_same_sites) < 3 and pull(uncorrected - at_same_sites) > 10

@@ -27,7 +27,7 @@ def merge_results(paths: Sequence[str | os.PathLike[str]], output: str | os.Path
     if isinstance(paths, str | os.PathLike) or len(paths) < 2:
         raise InputError("merging takes two or more results files")
     files, output = list(map(Path, paths)), Path(output)
-    parts = [read_results(file) for file in files]
+    parts = [read_results(file, file.parent) for file in files]
     with naming(output):
         check_target(output, FORMAT)
         if output.exists() and not any(map(output.samefile, files)):

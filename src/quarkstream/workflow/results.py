@@ -3,12 +3,15 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from quarkstream.errors import InputError, naming
+from quarkstream.errors import InputError, QuarkstreamError, naming
 from quarkstream.io.hdf5 import hdf5_bytes, reading_hdf5
+from quarkstream.io.load import GaugeReader
+from quarkstream.lattice.ranks import alone
 from quarkstream.workflow.ensemble import chains, natural_order
 from quarkstream.workflow.growth import describe_change
 from quarkstream.workflow.job import Job
@@ -74,8 +77,8 @@ def read_columns(file: Any, is_wanted: Callable[[str], bool]) -> dict[str, Any]:
     return columns
 
 
-def read_results(path: Path) -> Results:
-    """Without what the user added to the file."""
+def read_results(path: Path, folder: Path) -> Results:
+    """To go on with, and without what the user added to the file. Its configurations are looked for in `folder`."""
     with reading_hdf5(path) as file:
         job, version = Job.from_parameters(open_parameters(file)), file.attrs["version"]
         ours = {*layout(job), "configurations/file"}
@@ -87,8 +90,23 @@ def read_results(path: Path) -> Results:
     results = Results(job.parameters, {name: dict(zip(columns, row)) for name, *row in zip(names, *columns.values())})
     if version == 1:
         with naming(path):
+            if cause := misread_field(path, folder):
+                raise InputError(f"{cause}: measure again, with another output")
             _upgrade(job, results)
     return results
+
+
+def misread_field(path: Path, folder: Path) -> str | None:
+    """Version 1 took every field for periodic. This looks at its first file in `folder`, and names it if it is open."""
+    with reading_hdf5(path) as file:
+        if file.attrs["version"] != 1 or "configurations/boundary" in file:
+            return None
+        columns = read_columns(file, ("configurations/file", "configurations/dims").__contains__)
+    for name, dims in zip(columns["configurations/file"], columns.get("configurations/dims", ())):
+        with suppress(QuarkstreamError, OSError), alone():
+            is_open = GaugeReader(folder / name, "cpu", tuple(map(int, dims))).load().U.boundary.is_open
+            return f"{name} is open in time, but version 1 measured it as periodic" if is_open else None
+    return None
 
 
 def _upgrade(job: Job, results: Results) -> None:

@@ -13,6 +13,7 @@ from quarkstream import progress
 from quarkstream.devices import Device, get_device
 from quarkstream.errors import DeviceError, InputError, naming
 from quarkstream.lattice.ranks import alone, world
+from quarkstream.lattice.transport import share_cards
 from quarkstream.workflow import ensemble
 from quarkstream.workflow.job import Job
 from quarkstream.workflow.job_file import read_job
@@ -44,6 +45,7 @@ def run_job(
     job = read_job(path)
     with naming(path):
         devices = _devices(job, [device] if device else job.device)
+    share_cards(ranks, devices[0])
     output = path.parent / ensemble.normal_path(job.output or f"{path.stem}.h5")
     kept = (
         path.parent / ensemble.normal_path(job.propagators)
@@ -51,7 +53,7 @@ def run_job(
         else f"{output.with_suffix('')}-propagators"
     )
     job = replace(job, propagators=str(kept))
-    store = Store(output, job)
+    store = Store(output, job, path.parent)
     whole = job.parallel != "lattice"
     outcomes: list[Outcome] = []
 

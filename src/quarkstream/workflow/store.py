@@ -28,10 +28,10 @@ _MERGING_SHARE = 0.02  # of the time. A merge rewrites everything, so merges get
 class Store:
     """Any process may `add`. One of them is the owner, and uses the rest."""
 
-    def __init__(self, output: Path, job: Job) -> None:
+    def __init__(self, output: Path, job: Job, folder: Path) -> None:
         self.output = Path(os.path.realpath(output)) if output.is_symlink() else output
         self.parts = self.output.with_name(self.output.name + ".parts")
-        self.job, self.results = job, Results({})
+        self.job, self.results, self._folder = job, Results({}), folder
         self._merging = threading.Lock()
         self._next_merge = float("inf")  # finite only in the owner
         self._added: dict[Path, Results] = {}  # the owner's parts, which it need not read back
@@ -65,7 +65,7 @@ class Store:
         return self.job.placed(record["configurations/dims"], record["configurations/boundary"])
 
     def _read(self, path: Path) -> Results:
-        found = read_results(path)
+        found = read_results(path, self._folder)
         job = self._placed(next(iter(found.records.values())))
         if changes := conflicts(found.parameters, job.parameters):
             holder, changed = self.output if path == self.output else self.parts, "; ".join(changes[:3])

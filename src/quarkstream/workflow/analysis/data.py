@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from quarkstream.workflow import ensemble, results
 from quarkstream.workflow.analysis.autocorrelation import gamma_method
 from quarkstream.workflow.statistics import Estimator
 
+T = TypeVar("T")
 _SINGLE_PRECISION = 2e-7  # what its rounding does to the plaquette of one site
 
 
@@ -26,6 +27,7 @@ class Data:
     columns: dict[str, np.ndarray]  # by the dataset's path, with a row for each configuration
     weights: np.ndarray  # reweighting factors
     notes: list[str] = field(default_factory=list)
+    known: dict[Hashable, Any] = field(default_factory=dict)  # fits and estimators, shared by all views of one file
 
     @property
     def names(self) -> list[str]:
@@ -41,7 +43,13 @@ class Data:
 
     @cached_property
     def estimator(self) -> Estimator:
-        return gamma_method(self.names)
+        return self.once(tuple(self.names), lambda: gamma_method(self.names))
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self.known:
+            self.known[key] = make()
+        found: T = self.known[key]
+        return found
 
     def group(self, name: str) -> list[str]:
         """The datasets in a group."""
@@ -85,7 +93,8 @@ def read_data(path: Path, also: str | None = None) -> Data:
         columns = {key: np.asarray(rows) for key, rows in results.read_columns(file, is_wanted).items()}
         parameters.setdefault("action_name", str(file.attrs.get("action", "wilson")))
         _check_one_lattice(columns)
-    return Data(parameters, columns, np.ones(len(columns["configurations/file"])))
+    notes = [f"{cause}, so these results are wrong"] if (cause := results.misread_field(path, path.parent)) else []
+    return Data(parameters, columns, np.ones(len(columns["configurations/file"])), notes)
 
 
 def _check_one_lattice(columns: dict[str, np.ndarray]) -> None:
@@ -107,7 +116,9 @@ def without_copies(data: Data) -> Data:
         columns.get("configurations/format", np.zeros(len(names))),
     )
     tolerance = _SINGLE_PRECISION / np.sqrt(np.prod(columns.get("configurations/dims", [1])[0], dtype=float))
-    measured = [columns[key] for key in columns if key.startswith(("correlators/", "flow/energy", "matrices/"))][:3]
+    measured = [
+        columns[key] for key in columns if key.startswith(("correlators/", "flow/energy", "matrices/", "loops/"))
+    ][:3]
     chains, numbers = ensemble.chains(names)
     order = sorted(range(len(names)), key=lambda row: (ensemble.natural_order(chains[row]), numbers[row]))
 

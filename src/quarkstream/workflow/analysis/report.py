@@ -15,6 +15,7 @@ from quarkstream.workflow.analysis.choices import Choices, Offers
 from quarkstream.workflow.analysis.data import Data, read_data, without_copies
 from quarkstream.workflow.analysis.dispersion import dispersion_findings
 from quarkstream.workflow.analysis.levels import level_findings
+from quarkstream.workflow.analysis.loops import loop_findings
 from quarkstream.workflow.analysis.residual_mass import residual_mass_findings
 from quarkstream.workflow.analysis.reweighting import Factors, reweighted
 from quarkstream.workflow.analysis.scales import scale_findings
@@ -30,6 +31,7 @@ ANALYSES: dict[str, Callable[[Data, Choices], Offers]] = {
     "axial": axial_findings,
     "residual_mass": residual_mass_findings,
     "three_point": three_point_findings,
+    "loops": loop_findings,
     "scales": scale_findings,
 }
 

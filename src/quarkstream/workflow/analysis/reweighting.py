@@ -19,7 +19,9 @@ def _read(path: Path) -> Mapping[str, float] | list[float]:
     named, plain = dict[str, float](), list[float]()
     with naming(path):
         for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-            if not (words := line.partition("#")[0].replace(",", " ").replace(";", " ").rsplit(maxsplit=1)):
+            line = line.partition("#")[0]
+            line = line.replace(",", ".").replace(";", " ") if ";" in line else line.replace(",", " ")
+            if not (words := line.rsplit(maxsplit=1)):
                 continue
             try:
                 factor = float(words[-1].strip('"'))
@@ -31,6 +33,8 @@ def _read(path: Path) -> Mapping[str, float] | list[float]:
                 plain.append(factor)
             elif named.setdefault(ensemble.normal_path(words[0].strip().strip('"')), factor) != factor:
                 raise InputError(f"line {number} gives {words[0].strip()} a second factor")
+        if not (named or plain):
+            raise InputError("no line ends in a reweighting factor")
         if named and plain:
             raise InputError("some lines name their configuration and others do not")
     return named or plain

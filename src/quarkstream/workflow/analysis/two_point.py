@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -72,4 +73,5 @@ def samples_of(data: Data, tag: Tag) -> tuple[np.ndarray, dict[str, Any]]:
 
 def fit_tag(data: Data, tag: Tag, window: tuple[int, int] | None = None, states: int | None = None) -> MassFit:
     samples, shape = samples_of(data, tag)
-    return fit_mass(samples, window=window, estimator=data.estimator, states=states, **shape)
+    options = shape | {"window": window and tuple(window), "estimator": data.estimator, "states": states}
+    return data.once((sha256(samples.tobytes()).digest(), *options.items()), lambda: fit_mass(samples, **options))

@@ -167,12 +167,11 @@ def _average(
         fits = fit_all(shape, t, mean, inflation * covariance, sizes, candidates, windows)
         return fits, np.tensordot(fits.weights, fits.gradients, 1) @ (samples - mean).T
 
-    fits, deviations = fit(1)
     # Autocorrelation leaves fewer independent samples, which changes the weights as well as the errors.
-    # The slices' own is the steadier estimate on a short chain.
-    inflation = max(variance_ratio(deviations[:1], estimator), variance_ratio(samples.T, estimator))
-    if inflation > 1.01:
-        fits, deviations = fit(inflation)
+    # The slices' own is the steadier estimate on a short chain. Neighbours are too alike to need one each.
+    fits, deviations = fit(inflation := variance_ratio(samples.T[:: len(t) // 8 + 1], estimator))
+    if (of_mass := variance_ratio(deviations[:1], estimator)) > 1.1 * inflation:
+        fits, deviations = fit(of_mass)
     values = fits.weights @ fits.values
     statistical = [estimator(series) for series in deviations]
     totals = np.sqrt(fits.weights @ (fits.variances + (fits.values - values) ** 2))

@@ -41,8 +41,10 @@ class _Problems:
         self.window, self.model = np.indices((len(whitening), len(models))).reshape(2, -1)
         self.whitening, self.data = whitening, whitening @ mean
 
+        numbers = np.array(padded, float)
+
         def table(name: str) -> np.ndarray:
-            return np.array([[getattr(term, name) for term in terms] for terms in padded])[self.model]
+            return numbers[self.model, :, Term._fields.index(name)]
 
         self.gap, self.spread, self.origin = table("gap"), table("spread"), table("origin")[:, None]
         self.centre = table("centre")
