@@ -73,5 +73,9 @@ def samples_of(data: Data, tag: Tag) -> tuple[np.ndarray, dict[str, Any]]:
 
 def fit_tag(data: Data, tag: Tag, window: tuple[int, int] | None = None, states: int | None = None) -> MassFit:
     samples, shape = samples_of(data, tag)
-    options = shape | {"window": window and tuple(window), "estimator": data.estimator, "states": states}
+    options: dict[str, Any] = shape | {
+        "window": window and tuple(window),
+        "estimator": data.estimator,
+        "states": states,
+    }
     return data.once((sha256(samples.tobytes()).digest(), *options.items()), lambda: fit_mass(samples, **options))
