@@ -154,6 +154,12 @@ def test_a_sweep_has_a_plot_and_leaves_out_what_does_not_fit(simulate, tmp_path)
     assert "roofline.gigabytes" in (tmp_path / "sweep.svg").read_text() and "Left out 10" in simulate(line)
 
 
+def test_a_setting_applies_to_the_chosen_network(simulate):
+    line = "sunway collective --network ethernet --no-range --json"
+    faster = simulate(f"{line} --set network.tier_link_gigabytes_per_second=[5,5]")
+    assert faster["seconds"] < simulate(line)["seconds"] / 3
+
+
 def test_sensitivities_name_the_limit(simulate):
     for rows, limit in ((1, "roofline.gigabytes_per_second"), (8192, "roofline.teraflops.fp16")):
         assert simulate(f"tecorigin gemm --m {rows} --sensitivity --json")["sensitivity"] == {limit: pytest.approx(1)}

@@ -48,6 +48,11 @@ def test_small_chunks_trade_the_first_token_for_even_gaps():
     assert small.first_token(50) > large.first_token(50)
 
 
+def test_a_long_prompt_takes_the_sum_of_its_chunks():
+    chunks = sum(ONE.step(1, 256, end).seconds for end in range(256, 51201, 256))
+    assert serve(ONE, Traffic(0.001, 51200, 2), 10, 256).first_token(50) == pytest.approx(chunks, rel=0.02)
+
+
 def test_an_overloaded_server_says_so_and_stays_within_its_memory():
     on = serving.deploy("a100", QWEN25_7B)
     service = serve(on, Traffic(5, 8000, 8000), 50)

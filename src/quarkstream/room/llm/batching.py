@@ -16,6 +16,7 @@ from quarkstream.room.llm.step_times import Chunk, StepTimes
 from quarkstream.room.llm.traffic import Traffic
 
 _LEAST_WARM_UP = 50  # requests that end before the measurement starts
+_MOST_ALIKE = 32  # steps in the middle of long prompts that are priced as one
 _LONGEST_QUEUE = 20_000  # further arrivals are drawn only as it moves
 
 
@@ -113,15 +114,26 @@ class _Server:
             taken.append(request)
         return prompts, taken
 
+    def _steps_alike(self, prompts: list[list[Chunk]], taken: list[_Request], seconds: float) -> int:
+        """How many such steps follow each other, until a prompt or an answer ends or an arrival could be taken in."""
+        limits = [self.running[0][0] - self.steps] if self.running else []
+        if taken:
+            limits += [_MOST_ALIKE, *(ceil((request.prompt - request.taken) / self.chunk) for request in taken)]
+        if len(prompts) < self.replicas and len(self.waiting) == len(taken):
+            limits.append(ceil((self.next.arrival - self.now) / seconds))
+        return max(1, min(limits))
+
     def advance(self, deadline: float) -> None:
-        """One step with prompts, or all the steps without any until a request arrives or ends."""
         self._arrive()
-        (prompts, taken), batch, tally, steps = self._admit(), len(self.running), self.tally, 1
-        seconds = self.times.seconds(batch, self.tokens / max(1, batch), prompts)
-        if not prompts:
-            steps = self.running[0][0] - self.steps
-            steps = steps if self.waiting else max(1, min(steps, ceil((self.next.arrival - self.now) / seconds)))
-            seconds = self.times.seconds(batch, self.tokens / batch + steps / 2) if steps > 8 else seconds
+        (prompts, taken), batch, tally = self._admit(), len(self.running), self.tally
+        context = self.tokens / max(1, batch)
+        seconds = self.times.seconds(batch, context, prompts)
+        steps = self._steps_alike(prompts, taken, seconds)
+        if steps > (1 if taken else 8):  # the middle one stands for all
+            middle = [[(self.chunk, request.taken + (steps - 1) * self.chunk // 2)] for request in taken]
+            seconds = self.times.seconds(batch, context + steps / 2, middle)
+        for request in taken:
+            request.taken += (steps - 1) * self.chunk
         self.now, self.steps, self.tokens = self.now + steps * seconds, self.steps + steps, self.tokens + steps * batch
         tally.seconds["prefill" if prompts else "memory for the cache" if self.waiting else "decode"] += steps * seconds
         tally.sequence_seconds += steps * seconds * batch
@@ -170,8 +182,8 @@ def serve(
         np.array(tally.first_tokens),
         gaps,
         counts,
-        # A queue that holds over a twentieth of all that came is still growing.
-        keeps_up=len(server.waiting) <= max(10, server.arrived / 20),
+        # A queue that holds over a fiftieth of all that came is still growing.
+        keeps_up=len(server.waiting) <= max(10, server.arrived / 50),
         limit=largest(tally.seconds),
         mean_batch=tally.sequence_seconds / busy,
         busy=busy / span,

@@ -17,7 +17,7 @@ from quarkstream.room.llm.batching import Service, Targets, serve
 from quarkstream.room.llm.serving import deployments
 from quarkstream.room.llm.step import Deployment
 from quarkstream.room.llm.step_times import StepTimes
-from quarkstream.room.llm.traffic import Traffic
+from quarkstream.room.llm.traffic import Traffic, lengths
 from quarkstream.room.models.model import Model
 
 USUAL_CHUNK = 2048
@@ -41,13 +41,18 @@ class _Trials:
         )
 
     def _chunks(self) -> list[int]:
-        """The largest that alone is within the target between tokens, and the next, which leaves room for a batch."""
-        quick = (
-            chunk
-            for chunk in _CHUNKS
-            if self.times.seconds(0, 0, [[(chunk, chunk)]] * self.unit.in_step) <= self.targets.between_tokens
-        )
-        return list(islice(quick, 2))
+        """The largest that alone is within the target between tokens, and the next, which leaves room for a batch.
+
+        That is at the start of a prompt, and at the end of the longest.
+        """
+
+        def seconds(chunk: int, context: int) -> float:
+            return self.times.seconds(0, 0, [[(chunk, max(chunk, context))]] * self.unit.in_step)
+
+        found: set[int] = set()
+        for context in (0, lengths(self.traffic.prompt).most):
+            found.update(islice((n for n in _CHUNKS if seconds(n, context) <= self.targets.between_tokens), 2))
+        return sorted(found, reverse=True)
 
     def run(self, chips: int, stops_early: bool) -> Found:
         """With the first chunk that keeps the gaps short enough. A smaller one would only delay the first tokens."""

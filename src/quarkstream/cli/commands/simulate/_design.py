@@ -6,6 +6,7 @@ A workload's `command` returns its figures, with `seconds` among them. It is cal
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -91,12 +92,16 @@ def _plot_sweep(path: Path, name: str, points: list[Figures]) -> None:
             axes.fill_between(values, *zip(*(point["range"]["seconds"] for point in points)), alpha=0.2, label="range")
 
 
-def _set_machine(name: str, settings: list[str]) -> tuple[Machine, dict[str, list[Any]]]:
+def _set_machine(name: str, settings: list[str], variant: str | None) -> tuple[Machine, dict[str, list[Any]]]:
     """The machine with its single values set, and the parameter that has several, if any."""
+    from quarkstream.dataflow.network.section import network_of
     from quarkstream.room.design.changes import changed
     from quarkstream.room.design.sweeps import read_setting
 
     given = dict(map(read_setting, settings))
+    if variant:  # its keys would hide those of [network]
+        network_of(name, variant)
+        given = {re.sub(r"^network\.(?=[^.]+$)", f"network.variants.{variant}.", key): x for key, x in given.items()}
     swept = {key: values for key, values in given.items() if len(values) > 1}
     if len(swept) > 1:
         raise InputError(f"one parameter can be swept at a time, not {' and '.join(swept)}")
@@ -110,7 +115,8 @@ def with_design_options(
     def run(
         context: typer.Context, settings: list[str] | None, sensitivity: bool, ranges: bool, as_json: bool, **own: Any
     ) -> None:
-        (machine, swept), question = _set_machine(context.obj, settings or []), _Question(command, context, own)
+        machine, swept = _set_machine(context.obj, settings or [], own.get("variant"))
+        question = _Question(command, context, own)
         with progress_bars():
             if swept:
                 result = _sweep(question, machine, *swept.popitem(), ranges=ranges, sensitivity=sensitivity)
