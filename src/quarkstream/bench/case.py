@@ -57,6 +57,8 @@ class Bench:
     quick: bool = False
     once: bool = False  # make only first calls
     most_bytes: float = inf  # the memory traffic after which an iteration is stopped
+    from_file: bool = False  # whether U is the user's
+    asked_dims: tuple[int, ...] | None = None
     _quark: Field | None = field(default=None, init=False)
 
     @cached_property

@@ -67,6 +67,7 @@ def run_benchmarks(
     with TemporaryDirectory() as folder:
         shared = Path(world().broadcast(folder))
         bench = Bench(device, make_gauge, tuple(kappas), csw, beta, shared, invoke, tuple(columns), quick)
+        bench.from_file, bench.asked_dims = gauge_file is not None, dims
         roofline, rows = Roofline.measure(bench), []
         if quick:
             bench.most_bytes = _ITERATION_SECONDS[device.is_gpu] * world().broadcast(roofline.bandwidth)

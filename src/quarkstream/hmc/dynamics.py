@@ -82,9 +82,9 @@ class Dynamics:
     def covering(self, plan: Plan) -> tuple[Plan, bool]:
         """The plan with ranges that hold the spectra with room to spare, and whether its own held them at all."""
         quarks, held = dict(plan.quarks), True
-        with self.timing("spectral ranges"):
-            for name, flavours in self.quarks.items():
-                if flavours.needs_range:
+        for name, flavours in self.quarks.items():
+            if flavours.needs_range:
+                with self.timing("spectral ranges"):
                     own = quarks.get(name, Splitting())
                     wider, holds = flavours.watch(own.range)
                     quarks[name], held = replace(own, range=wider), held and holds

@@ -84,10 +84,15 @@ def first_field(run: Run, lattice: Lattice, folder: Path) -> GaugeField:
             raise InputError(
                 'this field is open in time, so the run needs its time extent and [gauge] boundary = "open"'
             )
+    return repeated(links, lattice, run.gauge.boundary == "open")
+
+
+def repeated(links: np.ndarray, lattice: Lattice, is_open: bool = False) -> GaugeField:
+    """The field that repeats an array of links."""
     places = [np.arange(box.start, box.stop) for box in lattice.box]
-    links = links[np.ix_(np.arange(4), *(place % extent for place, extent in zip(places, dims[::-1])))]
-    if run.gauge.boundary == "open":
-        links[3, places[0] == run.dims[3] - 1] = 0
+    links = links[np.ix_(np.arange(4), *(place % extent for place, extent in zip(places, links.shape[1:])))]
+    if is_open:
+        links[3, places[0] == lattice.dims[3] - 1] = 0
     return GaugeField.from_numpy(links, lattice=lattice)
 
 
