@@ -25,6 +25,7 @@ SURVEY = (
     *("fields", "arrays", "files", "propagator-files", "operators", "sources", "smearing", "hadrons", "three-point"),
     "algebra",
     "staggered",
+    "distillation",
     *_ITERATIONS,
     *("file-commands", "gauge-commands", "spectrum", "job", "demo", "hmc-command"),
 )

@@ -1,10 +1,10 @@
 """Laplacian modes, perambulators, elementals and their contractions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from quarkstream import gauge, measure
+from quarkstream import gauge, io, measure
 from quarkstream.bench.case import Bench, case
 from quarkstream.bench.cases.measure import MOMENTA
 from quarkstream.bench.result import Result
@@ -52,3 +52,30 @@ def elementals(bench: Bench) -> Iterator[Result]:
     del mesons, modes
     baryons = f"baryon elementals of {_count(bench, 32)} vectors"
     yield bench.time(baryons, measure.baryon_elementals, partial(_modes, bench, 32))
+
+
+@case
+def distillation(bench: Bench) -> Iterator[Result]:
+    """Every step with three vectors, which fit beside any lattice."""
+    modes, time = measure.laplacian_eigenpairs(_smeared(bench), 3, 1e-2), bench.U.boundary.source_time
+    heavy = bench.operator().with_mass(mass=1.0)
+    tau, mesons = [measure.perambulator(heavy, modes, time)], measure.meson_elementals(modes, MOMENTA)
+    channels = {
+        "rho": [measure.meson_operator("d", "u", "gx"), measure.meson_operator("d", "u", "1", derivative="x")],
+        "two pions": [measure.two_pions(2), measure.two_pions(2, (0, 0, 1), (0, 0, -1))],
+        "nucleon": [measure.baryon_operator("u", "d", "u")],
+    }
+
+    def contract(name: str) -> None:
+        measure.Distillation(modes, {"u": tau, "d": tau}, bench.U).correlators(channels[name], time)
+
+    for name in channels:
+        yield bench.time(f"distilled {name}, with elementals", partial(contract, name))
+    files: dict[str, tuple[Callable[..., None], Callable[..., object], object]] = {
+        "modes": (io.save_modes, partial(io.load_modes, device=bench.device), modes),
+        "perambulators": (io.save_perambulators, io.load_perambulators, tau),
+        "elementals": (io.save_elementals, io.load_elementals, mesons),
+    }
+    for name, (save, load, item) in files.items():
+        yield bench.time(f"save {name}", partial(save, path := bench.folder / f"{name}.h5", item))
+        yield bench.time(f"load {name}", partial(load, path))
