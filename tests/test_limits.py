@@ -117,7 +117,7 @@ def calls():
         "smoothing must": lambda: qs.Multigrid(D, vectors=8, smoothing=129),
         "setup_iterations must": lambda: qs.Multigrid(D, vectors=8, setup_iterations=100_001),
         "iterations must": lambda: qs.Multigrid(D, vectors=8, iterations=33),
-        "100000 shifts needs": lambda: qs.multishift_cg(D, source, [1.0] * 10**5),
+        "100000 shifts on": lambda: qs.multishift_cg(D, source, [1.0] * 10**5),
         "from 1 to 1024": lambda: qs.normal_eigenpairs(D, 1025),
         "steps must": lambda: qs.gaussian_smear(source, U, 1.0, 100_001),
         "at most 50,000,000 blocks": check_many_strided_blocks,

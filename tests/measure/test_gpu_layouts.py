@@ -24,7 +24,7 @@ def measure(device):
         qs.nucleon_sequential_source(up, down, 2, "up").to_numpy(),
         qs.conserved_current(up, down, D, 3),
         qs.laplacian(up, U).to_numpy(),
-        qs.multishift_cg(D, up, [0.0, 1.0], 1e-4)[1].to_numpy(),
+        qs.multishift_cg(D, up, [0.0, 1.0], 1e-14)[1].to_numpy(),
         qs.laplacian_eigenpairs(U, 20).values,
         qs.normal_eigenpairs(D, 1, tol=0.9).values,
     ]
