@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 import staggered_oracle as oracle
 
+from oracle import error
+from threaded import on_ranks
+
 import quarkstream as qs
 from quarkstream.dirac.staggered.smearing import thin_links, unitary_links
 
@@ -90,3 +93,28 @@ def test_bad_parameters_are_named(arguments, message):
 def test_open_boundaries_are_refused():
     with pytest.raises(qs.InputError, match="open boundaries"):
         qs.Staggered(qs.unit_gauge(qs.Lattice((4, 4, 4, 8), "cpu"), boundary="open"), mass=0.1)
+
+
+def test_a_split_hop_sends_three_slices_each_way():
+    def hopped():
+        U = qs.random_gauge(qs.Lattice((2, 4, 2, 24), "cpu"), 0.3, 1)
+        D, odd = qs.Staggered(U, mass=0.1), qs.Field.zeros(U.lattice.parity[qs.ODD], VECTOR)
+        qs.lattice.blas.copy(odd, qs.noise_source(U, seed=1, dilution=(), staggered=True))
+        D.hop(odd)
+        before = getattr(U.lattice.ranks, "bytes_sent", 0)
+        even = D.hop(odd)
+        return getattr(U.lattice.ranks, "bytes_sent", 0) - before, even.to_numpy(whole=True)
+
+    _, expected = hopped()
+    for sent, found in on_ranks((1, 1, 1, 3), hopped):
+        assert sent == (3 + 3) * 8 * 48 and error(found, expected) < 1e-14
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chip", ["sunway", "maia200"])
+def test_a_simulated_chip_solves_as_the_cpu_does(chip):
+    def propagator(device):
+        U = qs.random_gauge(qs.Lattice((4, 4, 4, 4), device), 0.3, 1)
+        return qs.Staggered(U, mass=0.8).solve(qs.point_source(U, staggered=True), 1e-6).to_numpy()
+
+    assert error(propagator(chip), propagator("cpu")) < 1e-6

@@ -48,6 +48,10 @@ def mobius(flavours, stout=(), **options):
     return qs.SeaQuark(flavours, partial(qs.Mobius, mass=0.2, m5=1.6, ls=4, **options), *stout)
 
 
+def staggered(flavours, **options):
+    return qs.SeaQuark(flavours, partial(qs.Staggered, mass=0.2, **options))
+
+
 def drawn(U, quark, splitting):
     dynamics = Dynamics(U, WILSON, {"q": quark})
     terms = dynamics.quarks["q"].split(splitting)
@@ -80,6 +84,14 @@ class Matrices:
     [
         pytest.param("periodic", clover(3), qs.Splitting((0.6,), RANGE), id="clover"),
         pytest.param("periodic", qs.SeaQuark(2, Staggered), qs.Splitting((), (0.5, 30.0)), id="own"),
+        pytest.param("periodic", staggered(1, naik_epsilon=-0.2), qs.Splitting((), (0.5, 200.0)), id="hisq"),
+        pytest.param(
+            "periodic",
+            staggered(4, links="asqtad", u0=0.9),
+            qs.Splitting((), (0.5, 400.0)),
+            id="asqtad",
+            marks=pytest.mark.slow,
+        ),
         pytest.param(
             "open", clover(3, (0.1, 2), cf=0.9), qs.Splitting((0.6,), RANGE), id="open", marks=pytest.mark.slow
         ),

@@ -3,7 +3,7 @@
 Nothing is timed, so the same input makes the same choice. Costs count what a product spends on each column.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil, log, sqrt
 from typing import NamedTuple
 
@@ -38,13 +38,14 @@ class Learnt:
 
     modes: LowModes | None = None
     version: object = None
+    surveys: dict[int, Survey] = field(default_factory=dict)  # by their steps
     work: float = 0  # the products that solves so far would have taken without low modes. As many again are expected.
 
 
 def learnt(K: LinearMap) -> Learnt:
     state = K.remember("low modes", Learnt)
     if state.version != K.version:
-        state.modes, state.version, state.work = None, K.version, 0
+        state.modes, state.version, state.work, state.surveys = None, K.version, 0, {}
     return state
 
 
@@ -67,7 +68,13 @@ class Plan:
     def __init__(self, M: Shifted, columns: int, tol: float) -> None:
         self.M, self.columns, self._tol = M, columns, tol
         self._costs = _GPU if M.base.lattice.device.is_gpu else _CPU
-        self._glance, self._learnt = survey(M.base, GLANCE), learnt(M.base)
+        self._learnt = learnt(M.base)
+        self._glance = self._survey(GLANCE)
+
+    def _survey(self, steps: int) -> Survey:
+        if steps not in self._learnt.surveys:
+            self._learnt.surveys[steps] = survey(self.M.base, steps)
+        return self._learnt.surveys[steps]
 
     def _products(self, level: float) -> float:
         return log(2 / self._tol) / 2 * sqrt((self._glance.upper + self.M.shift) / (level + self.M.shift))
@@ -89,7 +96,7 @@ class Plan:
         solves = 1 + state.work / (products * self.columns)
         if products * min(solves, 4) < _FEW_PRODUCTS:
             return 0
-        spectrum, have = survey(K, LOOK), len(state.modes.values) if state.modes else 0
+        spectrum, have = self._survey(LOOK), len(state.modes.values) if state.modes else 0
         costs = {0: solves * self._solve_cost(have, _level(state.modes) or spectrum.lower)}
         for count in _COUNTS:
             if 2 * have <= count <= K.space.dimension / 16 and fits(K.lattice, search_bytes(K, count) * 2):
@@ -100,7 +107,7 @@ class Plan:
     def search(self, count: int) -> None:
         K = self.M.base
         self._learnt.modes = None
-        self._learnt.modes = LowModes(*find_modes(K, filters(survey(K, LOOK), count, self.M.shift), count))
+        self._learnt.modes = LowModes(*find_modes(K, filters(self._survey(LOOK), count, self.M.shift), count))
 
     def deflate(self) -> int:
         """Find low modes if that pays, and return their number."""

@@ -21,6 +21,7 @@ _REACH = 0.8  # the modes below the first cutoff, as a share of the vectors
 _ENERGY = 0.7  # that each vector may keep above the cutoff, as a share of the shift
 _BAND = 9  # the ratio of one filter's cutoff to the last one's
 _STRENGTHS = (1.5, 5.0)  # the most is what 16 bits can follow
+_MOST_CONDITION = 1e5
 _CLEANING = 4.0
 _DEPENDENT = 1e-9  # eigenvalues of the overlaps, relative, that are only rounding
 
@@ -28,7 +29,7 @@ _DEPENDENT = 1e-9  # eigenvalues of the overlaps, relative, that are only roundi
 def filters(spectrum: Survey, count: int, shift: float) -> list[Polynomial]:
     """Each damps all above its cutoff, and as much as the band up to the next cutoff still needs."""
     upper = spectrum.upper
-    cutoff = min(spectrum.level(_REACH * count), upper / 4)
+    cutoff = float(np.clip(spectrum.level(_REACH * count), upper / _MOST_CONDITION, upper / 4))
     allowed, found = _ENERGY * count * (shift + spectrum.lower), list[Polynomial]()
     while cutoff < upper / 4 or not found:
         needed = log(2 * max(spectrum.energy(cutoff, _BAND * cutoff), allowed) / allowed) / 2

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quarkstream.devices.rehearsal import in_earnest
 from quarkstream.kernel.ir import F32
 from quarkstream.solvers.krylov.lanczos import Lanczos
 from quarkstream.solvers.maps import LinearMap
@@ -22,7 +21,7 @@ class Survey(NamedTuple):
 
     @property
     def upper(self) -> float:
-        return _MARGIN * float(self.nodes[-1])
+        return _MARGIN * float(self.nodes[-1]) or 1.0
 
     @property
     def lower(self) -> float:
@@ -40,7 +39,7 @@ class Survey(NamedTuple):
         return float(np.diff(np.interp(np.sqrt([least, most]), roots, [0, *sums]))[0])
 
 
-def _survey(K: LinearMap, steps: int) -> Survey:
+def survey(K: LinearMap, steps: int) -> Survey:
     operator = K.bind(F32, 1)
     noise, process, blocks = operator.vector(), Lanczos(operator, _BLOCK), []
     K.space.randomise(noise, seed=3)
@@ -53,8 +52,3 @@ def _survey(K: LinearMap, steps: int) -> Survey:
     size = ended[0] + 1 if len(ended) else steps
     nodes, vectors = np.linalg.eigh(np.diag(alpha[:size]) + np.diag(beta[: size - 1], -1))
     return Survey(np.maximum(nodes, 0), vectors[0] ** 2 * K.space.dimension)
-
-
-def survey(K: LinearMap, steps: int) -> Survey:
-    with in_earnest(K.lattice.device):
-        return K.remember(("survey", steps), lambda: _survey(K, steps))
