@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import staggered_oracle as oracle
-
 from oracle import error
 from threaded import on_ranks
 
