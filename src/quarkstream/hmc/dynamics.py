@@ -60,7 +60,9 @@ class Dynamics:
             known |= {term.name: term for term in flavours.split(plan.quarks.get(name, Splitting()))}
         listed = [name for level in plan.levels for name in level.terms]
         if sorted(listed) != sorted(known):
-            raise InputError(f"the levels must hold each of {', '.join(known)} once, not {', '.join(listed)}")
+            raise InputError(
+                f"the levels must hold each of {', '.join(known)} once, not {', '.join(listed) or 'nothing'}"
+            )
         if strays := plan.quarks.keys() - self.quarks.keys():
             raise InputError(f"the integrator has settings for {', '.join(sorted(strays))}, but there is no such quark")
         self._levels = [[known[name] for name in level.terms] for level in plan.levels]
