@@ -47,7 +47,7 @@ def check_definitions(V, tau, mesons, baryons):
 
 @pytest.fixture
 def small_groups(monkeypatch):
-    monkeypatch.setattr(slice_groups, "GROUP_BYTES", 50_000)
+    monkeypatch.setattr(slice_groups, "GROUP_BYTES", 20_000)
     monkeypatch.setattr(elementals, "GROUP_BYTES", 50_000)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -17,7 +17,13 @@ from quarkstream.errors import InputError
 from quarkstream.lattice import GaugeField, Lattice
 from quarkstream.measure.checks import check_momenta
 from quarkstream.measure.distillation.perambulators import check_links
-from quarkstream.measure.distillation.slice_groups import GROUP_BYTES, SliceGroup, group_length, slice_groups
+from quarkstream.measure.distillation.slice_groups import (
+    GROUP_BYTES,
+    SliceGroup,
+    copies_for,
+    group_length,
+    slice_groups,
+)
 from quarkstream.measure.projection import AT_REST, Momenta, axis_phases, plane_wave
 from quarkstream.solvers.memory import require_memory
 
@@ -49,17 +55,17 @@ def _by_groups(
     label: ElementalLabel,
     quarks: int,
     paths: set[str],
+    length: int,
     contract: Callable[[SliceGroup], Any],
 ) -> Elementals:
     """`contract` gives [t, derivative and momentum, modes] from the modes' derivatives along `paths`."""
-    V, lattice, length = modes.vectors, modes.vectors.lattice, group_length(modes.vectors)
+    V, lattice = modes.vectors, modes.vectors.lattice
     if links is not None:
         check_links(modes, links, "the links of the derivatives")
     elif any(paths):
         raise InputError("a derivative needs a gauge field: pass links=U")
     kinds, slices, each = len(label.derivatives) * len(label.momenta), lattice.local_dims[3], V.columns**quarks
-    fields = 2 + 2 * len({path[:end] for path in paths for end in range(len(path) + 1)})
-    needed = 16 * kinds * each * (slices + 4 * length) + fields * V.nbytes * length / slices
+    needed = 16 * kinds * each * (slices + 4 * length) + copies_for(paths) * V.nbytes * length / slices
     require_memory(lattice, needed, f"a set of {kinds} elementals of {V.columns} vectors")
     mine = V.device.empty(kinds * slices * each, complex).reshape(kinds, slices, each)
     for group in slice_groups(modes, links, length):
@@ -97,7 +103,6 @@ class _MesonProducts:
                 is_adjoint = adjoint < direct
                 uses[min(direct, adjoint)][-pz if is_adjoint else pz].append((int(is_adjoint), kind, sign))
         self._blocks = [(key, self.device.asarray(axis_phases(lattice, 2, list(uses[key])))) for key in sorted(uses)]
-        self.paths = {path for key in uses for path in key[:2]}
         sums = [terms for key in sorted(uses) for terms in uses[key].values()]
         weights = np.zeros((2, len(label.derivatives) * len(label.momenta), len(sums)), complex)
         for position, terms in enumerate(sums):
@@ -129,8 +134,9 @@ def meson_elementals(
     `links`. In "xy", x acts first.
     """
     V, label = check_modes(modes, "an elemental").vectors, _label(derivatives, check_path, momenta)
-    products = _MesonProducts(V.lattice, label, group_length(V))
-    return _by_groups(modes, links, label, 2, products.paths, products)
+    paths = {side for path in label.derivatives for term in _two_sided(path) for side in term[:2]}
+    length = group_length(V, paths)
+    return _by_groups(modes, links, label, 2, paths, length, _MesonProducts(V.lattice, label, length))
 
 
 def _crossing(xp: Any, vectors: Any) -> Any:
@@ -170,4 +176,12 @@ def baryon_elementals(
     V, label = check_modes(modes, "an elemental").vectors, _label(derivatives, check_legs, momenta)
     waves = np.stack([plane_wave(V.lattice, np.array(momentum)).ravel() for momentum in label.momenta], axis=1)
     waves, paths = V.device.asarray(waves), {path for legs in label.derivatives for path in legs}
-    return _by_groups(modes, links, label, 3, paths, lambda group: _baryon_sums(group, label.derivatives, waves))
+    return _by_groups(
+        modes,
+        links,
+        label,
+        3,
+        paths,
+        group_length(V, paths),
+        partial(_baryon_sums, legs=label.derivatives, waves=waves),
+    )

@@ -16,9 +16,10 @@ from quarkstream.dirac.laplace import spatial_neighbours, spatial_phases
 from quarkstream.dirac.laplace_modes import LaplaceModes
 from quarkstream.errors import InputError
 from quarkstream.kernel.algebra import inner, where
-from quarkstream.kernel.storage import SPINOR
+from quarkstream.kernel.ir import F64
+from quarkstream.kernel.storage import SPINOR, Layout
 from quarkstream.kernel.tracer import Site, TracedArray
-from quarkstream.lattice import Field, GaugeField, Spinor
+from quarkstream.lattice import Field, GaugeField, Lattice, Spinor
 from quarkstream.lattice.boundary import TIME, Phases
 from quarkstream.lattice.planes import as_matrices
 from quarkstream.lattice.random import fill_with_signs
@@ -26,7 +27,6 @@ from quarkstream.measure.distillation.slice_groups import local_groups
 from quarkstream.measure.gammas import gamma_matrix
 from quarkstream.solvers.memory import fits, require_memory
 
-_MOST_VECTORS = 3  # in a batch, with four spins each. More gain little, and need more memory.
 _FIELDS_PER_SOLVE = 4  # about, with the source and the solution
 
 
@@ -83,13 +83,22 @@ def describe_quark(D: Action, modes: LaplaceModes) -> QuarkLabel:
 @Kernel
 def _sources(x: Site, out: TracedArray, V: TracedArray, first: Any, coordinates: TracedArray, time: Any) -> None:
     vector = where(coordinates[x][TIME] == time, V[x, first + x.column // 4], 0)
-    out[x] = [where(x.column % 4 == spin, vector, 0) for spin in range(4)]
+    out[x] = [where(x.column % 4 == 3 - spin, vector, 0) for spin in range(4)]
+
+
+def overlapping_source(lattice: Lattice, vectors: int) -> Spinor:
+    """Room for `_sources` in a quarter of the memory. Each vector stands between three zeros, and its four columns are
+    windows that slide over it."""
+    layout = Layout(tuple(range(SPINOR.components)), 24 * vectors, 24, pack=4, column_stride=6)
+    data = lattice.device.empty(24 * vectors * lattice.local_volume + 18, float)
+    return Spinor(lattice.sites, SPINOR, F64, 4 * vectors, layout, data)
 
 
 def _batch_width(V: Field) -> int:
     each = 4 * 8 * SPINOR.components * V.lattice.local_volume
     require_memory(V.lattice, 2 * each, "a perambulator")
-    most = next((n for n in range(_MOST_VECTORS, 1, -1) if fits(V.lattice, _FIELDS_PER_SOLVE * n * each)), 1)
+    widest = 4 if V.device.is_gpu else 3  # a CPU gains little from more, and has a propagator's kernels already
+    most = next((n for n in range(widest, 1, -1) if fits(V.lattice, _FIELDS_PER_SOLVE * n * each)), 1)
     return ceil(V.columns / ceil(V.columns / most))
 
 
@@ -98,7 +107,7 @@ def _projected(V: Field, solution: Field) -> np.ndarray:
     device, groups = V.device, local_groups(V.lattice, V.nbytes + solution.nbytes)
     parts = [long_overlaps(device, as_matrices(V, group), as_matrices(solution, group)) for group in groups]
     overlaps = device.to_host(device.xp.concatenate(parts))
-    return overlaps.reshape(len(overlaps), V.columns, 4, -1, 4).transpose(0, 2, 4, 1, 3)
+    return overlaps.reshape(len(overlaps), V.columns, 4, -1, 4)[..., ::-1].transpose(0, 2, 4, 1, 3)
 
 
 def perambulator(D: Action, modes: LaplaceModes, time: int, tol: float = 1e-10, **options: Any) -> Perambulator:
@@ -111,7 +120,7 @@ def perambulator(D: Action, modes: LaplaceModes, time: int, tol: float = 1e-10, 
     time = whole_number("time", time, most=lattice.dims[TIME] - 1)
     D.time_boundary.check_quark_time("the source", time)
     values, width = np.zeros((lattice.dims[TIME], 4, 4, count, count), complex), _batch_width(V)
-    source = Spinor.empty(lattice, columns=4 * width)
+    source = overlapping_source(lattice, width) if V.device.is_gpu else Spinor.empty(lattice, columns=4 * width)
     for done in range(0, count, width):
         first = min(done, count - width)  # a narrower last batch would need kernels and workspace of its own
         _sources(source, V, np.uint32(first), lattice.coordinates, np.uint32(time), columns=source.columns)

@@ -1,6 +1,6 @@
 """Laplacian modes and their covariant derivatives, a few time slices at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from quarkstream.lattice import Field, GaugeField, Lattice
 from quarkstream.lattice.boundary import TIME, Phases
 from quarkstream.lattice.planes import as_matrices
 from quarkstream.lattice.ranks import divided
+from quarkstream.solvers.memory import fits
 
 GROUP_BYTES = 2**29
 
@@ -68,11 +69,17 @@ class SliceGroup:
         return as_matrices(self._derivative(path), range(len(self.slices)), weights)
 
 
-def group_length(V: Field) -> int:
-    """The same on all ranks."""
-    lattice = V.lattice
-    slice_bytes = max(lattice.ranks.gather(V.nbytes // lattice.local_dims[TIME]))
-    return min(max(GROUP_BYTES // slice_bytes // 2 * 2, 2), *lattice.split.extents[TIME])
+def copies_for(paths: Collection[str]) -> int:
+    """Of a group's modes: each derivative is a field and a matrix."""
+    return 2 + 2 * len({path[:end] for path in paths for end in range(len(path) + 1)})
+
+
+def group_length(V: Field, paths: Collection[str]) -> int:
+    """Even, and the same on all ranks. Longer groups keep a GPU busier."""
+    lattice, extent = V.lattice, min(V.lattice.split.extents[TIME])
+    per_slice = copies_for(paths) * max(lattice.ranks.gather(V.nbytes // lattice.local_dims[TIME]))
+    lengths = (n for n in range(extent, 2, -2) if extent % n == 0 and n * per_slice <= 16 * GROUP_BYTES)
+    return next((n for n in lengths if fits(lattice, 2 * n * per_slice)), 2)
 
 
 def slice_groups(modes: LaplaceModes, links: GaugeField | None, length: int) -> Iterator[SliceGroup]:
