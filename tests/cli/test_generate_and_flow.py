@@ -95,3 +95,28 @@ def test_an_open_chain_keeps_its_boundary_coefficient_when_it_is_extended(cli, t
     expected = qs.heatbath(expected, 6, 1, seed=1, done=2, cG=1.5)
     assert (qs.load_gauge(files[1], "cpu").to_numpy() == expected.to_numpy()).all()
     assert "cg was 1.5" in cli(*command, "--boundary", "open", "--count", 3, fails=True)
+
+
+def test_a_chain_goes_on_only_from_its_own_field(cli, tmp_path):
+    command = (
+        "generate",
+        "--dims",
+        "2,2,2,4",
+        "--beta",
+        6,
+        "--thermalisation",
+        2,
+        "--separation",
+        1,
+        "--device",
+        "cpu",
+    )
+    command += ("--boundary", "open", "--out", tmp_path, "--json")
+    made = cli(*command, "--count", 3)
+    first, _, last = sorted(tmp_path.glob("conf_*"))
+    converted = cli("convert", first, last, "--force", "--json")
+    assert converted["plaquette"] == pytest.approx(made["plaquettes"][0], abs=1e-14)
+    assert "not the field that this chain wrote" in cli(*command, "--count", 4, fails=True)
+    first.unlink(), last.unlink()
+    again = cli(*command, "--count", 4)
+    assert len(again["files"]) == 3 and again["plaquettes"][:2] == made["plaquettes"][1:]

@@ -309,6 +309,8 @@ REFUSED = {
     "c[x] = 0": "coordinates",
     "b[x] = (c[x][0] + 1) ** 9": "too large",
     "b[x] = c[x][0] // 0": "zero",
+    "b[x] = a[x] * np.iscomplexobj(a[x])": "does not work",
+    "b[x] = np.iscomplex(a[x] * np.ones(1))[0]": "does not work",
     "b[x] = a[x].real & 1": "bit operations",
     "return a[x]": "returns",
     "v = m[x]; v[0] = 1": "never stores",

@@ -213,3 +213,16 @@ def test_reweighting_files_with_decimal_commas_or_no_factors(tmp_path):
     factors.write_text("1.5,c.0\n0.25,c.1\n")
     with pytest.raises(qs.InputError, match="no line ends in"):
         qs.analyse(path, reweight=factors)
+
+
+def test_the_margin_of_an_open_ensembles_scales_is_chosen_in_the_analysis(tmp_path):
+    time, profile = np.linspace(0, 2, 21), np.array([0, 4, 2, 1, 1, 2, 4, 0]) * 0.3
+    energy = np.ones((1, 21, 1)) * profile
+    columns = {"flow/energy_by_slice": energy, "flow/energy": energy[..., 2:6].mean(axis=-1)}
+    path = write(tmp_path / "r.h5", columns | {"flow/time": [time], "flow/charge": [time]}, boundary="open")
+    for margin, central in ((None, 1.5), (3, 1)):
+        assert qs.analyse(path, margin=margin).findings["scales"]["flow"].values["t0"].value == pytest.approx(
+            central**-0.5
+        )
+    with pytest.raises(qs.InputError, match="from 1 to 3"):
+        qs.analyse(path, margin=4)

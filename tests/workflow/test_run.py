@@ -328,6 +328,24 @@ def test_what_the_user_added_stays_with_its_configurations(job, calls, monkeypat
         qs.run_job(job)
 
 
+def test_additions_of_any_type_block_neither_the_job_nor_its_analysis(job, calls):
+    qs.run_job(job)
+    with h5py.File(output := job.with_suffix(".h5"), "r+") as file:
+        file.create_dataset("configurations/lists", (5,), h5py.vlen_dtype("i4"))[1] = [1, 2]
+        file["correlators/remark"], file["correlators/mass"] = list("abcde"), np.arange(5.0)
+    save(job.parent / "cönf s/c.13", 13)
+    assert len(qs.run_job(job).measured) == 1
+    qs.merge_results([output, output], output)
+    with h5py.File(output) as file:
+        assert list(map(list, file["configurations/lists"])) == [[], [1, 2], [], [], [], []]
+    analysis = qs.analyse(output)
+    assert list(analysis.fits) == [PION.partition("/")[2]] and "correlators/mass holds no" in analysis.notes[0]
+    with h5py.File(output, "r+") as file:
+        del file["configurations/plaquette"]
+    with pytest.raises(qs.InputError, match="corrupt: configurations/plaquette"):
+        qs.analyse(output)
+
+
 def test_a_result_that_is_not_finite_is_not_stored(job, monkeypatch):
     monkeypatch.setattr(qs.measure, "mesons", lambda *_, **__: np.full((1, 1, 4), np.inf))
     job.write_text(JOB.replace("c.*", "c.8"))

@@ -15,6 +15,7 @@ from quarkstream.kernel.algebra import inner
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Boundary, Field, GaugeField
+from quarkstream.lattice.boundary import open_margin
 
 # For each temporal plane, its dual and the sign of the permutation that they form.
 _DUALS = {(2, 3): ((0, 1), 1), (0, 3): ((1, 2), 1), (1, 3): ((0, 2), -1)}
@@ -75,7 +76,7 @@ class Meter:
 
     def __init__(self, boundary: Boundary, readings: int, by_slice: bool = False, margin: int | None = None) -> None:
         self.boundary, self._count, lattice = boundary, 0, boundary.lattice
-        self._margin = boundary.margin(margin, least=1)
+        self._margin = open_margin(boundary.slices, margin, least=1) if boundary.is_open else 0
         by_slice = by_slice or boundary.is_open
         self.clovers = Densities.empty(lattice, 3) if by_slice else Scalars(lattice.device, 1, Element((3,), False))
         self.traces = Densities.empty(lattice, 2) if by_slice else None

@@ -17,7 +17,7 @@ from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import COLOUR_MATRIX, COMPLEX, REAL
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField, Lattice
-from quarkstream.lattice.boundary import TIME, Boundary
+from quarkstream.lattice.boundary import TIME, Boundary, open_margin
 from quarkstream.lattice.ranks import divided
 
 
@@ -86,7 +86,7 @@ def _start_times(boundary: Boundary, duration: int, margin: int | None) -> range
     """Of the loops that count. The default margin shrinks for loops that would not fit."""
     if not boundary.is_open:
         return range(boundary.slices)
-    room, first = (boundary.extent - duration) // 2, boundary.margin(margin)
+    room, first = (boundary.extent - duration) // 2, open_margin(boundary.slices, margin)
     if margin is not None and first > room:
         raise InputError(f"loops of {duration} links in time do not fit between margins of {first} slices")
     return range(min(first, room), boundary.slices - duration - min(first, room))

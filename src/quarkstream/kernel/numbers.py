@@ -7,7 +7,7 @@ import numpy as np
 
 from quarkstream.errors import KernelError
 from quarkstream.kernel.ir import BOOL, U32, Graph, Node, Type
-from quarkstream.kernel.tensor import as_tensor
+from quarkstream.kernel.tensor import as_tensor, numpy_function
 
 _PLAIN = (int, float, np.integer, np.floating, np.bool_)
 _PLAIN_COMPLEX = (complex, np.complexfloating)
@@ -299,6 +299,7 @@ class Complex:
 
     __slots__ = ("imag", "real")
     __array_wrap__ = staticmethod(as_tensor)
+    __array_function__ = numpy_function
 
     def __init__(self, real: Any, imag: Any) -> None:
         self.real, self.imag = real, imag

@@ -33,8 +33,9 @@ from quarkstream.lattice.geometry import Lattice
 TIME = 3
 
 
-def default_margin(slices: int) -> int:
-    return max(slices // 4, 1)
+def open_margin(slices: int, margin: int | None, least: int = 0) -> int:
+    """How many time slices an average on an open field leaves out at each end: by default a quarter of all."""
+    return max(slices // 4, 1) if margin is None else whole_number("margin", margin, least, slices // 2 - 1)
 
 
 class SliceWeights(NamedTuple):
@@ -128,16 +129,6 @@ class Boundary:
     def source_time(self) -> int:
         """Where a source goes by default: on slice 0, or as far from the edges as it can."""
         return self.slices // 2 if self.is_open else 0
-
-    def margin(self, slices: int | None = None, least: int = 0) -> int:
-        """How many slices an average leaves out at each end: by default a quarter of all, and none if periodic."""
-        if not self.is_open:
-            return 0
-        return (
-            default_margin(self.slices)
-            if slices is None
-            else whole_number("margin", slices, least, self.slices // 2 - 1)
-        )
 
     def links(self, mu: int) -> SliceWeights:
         """1 where the link from x to x + mu exists, else 0."""

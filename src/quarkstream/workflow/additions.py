@@ -77,7 +77,10 @@ def _merge_rows(dataset: Any, new: Any, key: str, rows: list[int]) -> None:
     shape = getattr(dataset, "shape", None) or ()
     if "/" in key and shape[:1] == (len(rows),) and getattr(new[key], "shape", ()) == (len(new[NAMING[0]]), *shape[1:]):
         values = new[key][()]
-        is_hole = (values[rows] != values[rows]) | (values[rows] == _blank(new[key], values[rows].shape))
+        if values.dtype == object:
+            is_hole = np.frompyfunc(len, 1, 1)(values[rows]) == 0
+        else:
+            is_hole = (values[rows] != values[rows]) | (values[rows] == _blank(new[key], values[rows].shape))
         values[rows] = np.where(is_hole, dataset[()], values[rows])
         new[key][...] = values
 
@@ -85,6 +88,10 @@ def _merge_rows(dataset: Any, new: Any, key: str, rows: list[int]) -> None:
 def _blank(dataset: Any, shape: tuple[int, ...]) -> np.ndarray:
     import h5py
 
+    if (entry := h5py.check_vlen_dtype(dataset.dtype)) not in (None, str, bytes):
+        rows = np.empty(shape, dataset.dtype)
+        rows.fill(np.empty(0, entry))
+        return rows
     is_text = h5py.check_string_dtype(dataset.dtype)
     return np.full(shape, b"", dataset.dtype) if is_text else np.asarray(blank(np.empty(0, dataset.dtype.base), shape))
 

@@ -59,6 +59,10 @@ def write_ensemble(out: Path, lattice: Lattice, chain: Chain, count: int, force:
         raise InputError(f"{strangers[0]}: {_EXISTS}")
     lattice.ranks.barrier()
     U, plaquettes = load_gauge(files[done - 1], lattice.device) if done else None, plaquettes[:done]
+    if U is not None and (U.lattice is not lattice or abs(plaquette(U) - plaquettes[-1]) > 1e-7):
+        raise InputError(
+            f"{files[done - 1]} is not the field that this chain wrote: move it away to have it made again"
+        )
     for number in range(done, count):
         if done and U is not None:
             updates = chain.thermalisation + (number - 1) * chain.separation
@@ -76,7 +80,8 @@ def write_ensemble(out: Path, lattice: Lattice, chain: Chain, count: int, force:
             with naming(out / RECORD), atomic_path(out / RECORD) as temporary:
                 temporary.write_text(json.dumps(record | {"plaquettes": plaquettes}))
         progress.report("Fields", (number + 1) / count)
-    return dict(zip(files, plaquettes))
+    lattice.ranks.barrier()
+    return {file: value for file, value in zip(files, plaquettes) if file.exists()}
 
 
 def _fields_in(out: Path) -> list[Path]:

@@ -70,7 +70,8 @@ def read_columns(file: Any, is_wanted: Callable[[str], bool]) -> dict[str, Any]:
 
     def visit(key: str, item: Any) -> None:
         if is_wanted(key) and (getattr(item, "shape", None) or ())[:1] == (count,):
-            columns[key] = list(map(os.fsdecode, item[()])) if item.dtype.kind in "OS" and item.ndim == 1 else item[()]
+            is_text = item.ndim == 1 and isinstance(item[0], bytes)
+            columns[key] = list(map(os.fsdecode, item[()])) if is_text else item[()]
 
     file.visititems(visit)
     columns.setdefault("configurations/boundary", ["periodic"] * count)  # as version 1 took every field to be

@@ -28,6 +28,7 @@ def command(
     ] = None,
     reference_time: Annotated[int | None, typer.Option(help="Of the generalised eigenvalue problem.")] = None,
     ca: Annotated[float, typer.Option(help="The improvement coefficient of the axial current.")] = 0.0,
+    margin: Annotated[int | None, typer.Option(help="Slices that scales and loops leave out at an open edge.")] = None,
     plots: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: RESULTS-plots.")] = None,
     effective: Annotated[bool, typer.Option("--effective", help="Also print the data behind each result.")] = False,
     as_json: Json = False,
@@ -46,7 +47,14 @@ def command(
     folder, span = plots or results.parent / f"{results.stem}-plots", (int(ends[1]), int(ends[2])) if ends else None
     with progress_bars():
         analysis = analyse(
-            results, tag or (), span, states=states, reweight=reweight, reference_time=reference_time, ca=ca
+            results,
+            tag or (),
+            span,
+            states=states,
+            reweight=reweight,
+            reference_time=reference_time,
+            ca=ca,
+            margin=margin,
         )
         title = f"{results.name}, {analysis.configurations} configurations"
         files = plot_analysis(folder, analysis.fits, title) + plot_findings(folder, analysis.findings, title)

@@ -25,6 +25,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Write a gauge file in another format or precision."""
+    from quarkstream.gauge import plaquette
     from quarkstream.io import checksums
     from quarkstream.io.formats import FORMATS, choose_format
     from quarkstream.io.load import GaugeReader
@@ -41,6 +42,8 @@ def command(
         exact = 64 if loaded.header.order is TWO_ROWS else loaded.header.precision  # the third row is computed
         precision = precision or (exact if exact in FORMATS[format].precisions else None)
         header = write_gauge(target, loaded.U, format, precision, force)
+    # A header counts an open field's missing plaquettes as zeros.
+    mean = plaquette(loaded.U) if loaded.U.boundary.is_open else header.plaquette
     if as_json:
         return print_json(
             {
@@ -48,9 +51,9 @@ def command(
                 "format": header.format,
                 "dims": header.dims,
                 "precision": header.precision,
-                "plaquette": header.plaquette,
+                "plaquette": mean,
                 "checksum": header.checksum and checksums.show(header.checksum),
             }
         )
     rounded = f", rounded from {loaded.header.precision}-bit" * (header.precision < loaded.header.precision)
-    print(f"wrote {target}: {header.format}, {header.precision}-bit{rounded}, plaquette {header.plaquette:.12f}")
+    print(f"wrote {target}: {header.format}, {header.precision}-bit{rounded}, plaquette {mean:.12f}")

@@ -13,3 +13,4 @@ class Choices(NamedTuple):
     states: int | None = None
     reference_time: int | None = None
     ca: float = 0.0
+    margin: int = 0  # the time slices that averages leave out at each end

@@ -92,9 +92,19 @@ def read_data(path: Path, also: str | None = None) -> Data:
         parameters = results.open_parameters(file, (results.FORMAT, results.SPECTRUM_FORMAT))
         columns = {key: np.asarray(rows) for key, rows in results.read_columns(file, is_wanted).items()}
         parameters.setdefault("action_name", str(file.attrs.get("action", "wilson")))
+        if lacking := {"configurations/plaquette", "configurations/dims"} - columns.keys():
+            raise InputError(f"the file is corrupt: {min(lacking)} does not have a row for each configuration")
         _check_one_lattice(columns)
     notes = [f"{cause}, so these results are wrong"] if (cause := results.misread_field(path, path.parent)) else []
+    for key in [key for key, rows in columns.items() if key != also and _is_stray(key, rows)]:
+        notes.append(f"{key} holds no correlators by time slice, and is left out")
+        del columns[key]
     return Data(parameters, columns, np.ones(len(columns["configurations/file"])), notes)
+
+
+def _is_stray(key: str, rows: np.ndarray) -> bool:
+    """Users may keep notes and fits of their own beside the correlators."""
+    return key.startswith("correlators/") and (rows.ndim != 2 or rows.dtype.kind not in "iufc")
 
 
 def _check_one_lattice(columns: dict[str, np.ndarray]) -> None:

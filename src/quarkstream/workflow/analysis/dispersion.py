@@ -7,10 +7,9 @@ import numpy as np
 
 from quarkstream.workflow.analysis.choices import Choices, Offers
 from quarkstream.workflow.analysis.data import Data
-from quarkstream.workflow.analysis.two_point import job_tags, key, samples_of
+from quarkstream.workflow.analysis.two_point import fit_once, job_tags, key, samples_of
 from quarkstream.workflow.analysis.values import Curve, Finding, Value, combine, mass_and_amplitude
 from quarkstream.workflow.correlators import Tag
-from quarkstream.workflow.fitting import fit_mass
 
 
 def _square(data: Data, tag: Tag) -> float:
@@ -22,13 +21,7 @@ def _energies(data: Data, tags: list[Tag], choices: Choices) -> dict[float, Valu
     energies = {}
     for square in sorted({_square(data, tag) for tag in tags}):
         samples, shapes = zip(*(samples_of(data, tag) for tag in tags if _square(data, tag) == square))
-        fit = fit_mass(
-            np.mean(samples, axis=0),
-            window=choices.window,
-            estimator=data.estimator,
-            states=choices.states,
-            **shapes[0],
-        )
+        fit = fit_once(data, np.mean(samples, axis=0), shapes[0], choices.window, choices.states)
         if np.isfinite(fit.mass):
             energies[square] = mass_and_amplitude(fit, data.estimator)[0]
     return energies

@@ -6,7 +6,6 @@ from math import prod
 
 import numpy as np
 
-from quarkstream.lattice.boundary import default_margin
 from quarkstream.workflow.analysis.choices import Choices, Offers
 from quarkstream.workflow.analysis.data import Data
 from quarkstream.workflow.analysis.values import Estimate, Finding, curve, jackknife
@@ -22,14 +21,14 @@ def _products(loops: np.ndarray, wraps: bool) -> np.ndarray:
     return np.asarray(np.fft.ifft(power).real[:, t] / (hits * (hits - 1) * (slices - t * (not wraps))))
 
 
-def _finding(data: Data, key: str, gamma: int, momentum: int) -> Finding | None:
+def _finding(data: Data, key: str, gamma: int, momentum: int, margin: int) -> Finding | None:
     loops = data.columns[key][:, :, gamma, momentum]
     loops = loops[:, np.isfinite(loops).any(axis=(0, 2))]
     data = data.with_column("loop", loops).having(["loop"])
     if not (loops.size and data.names):
         return None
     volume, slices, estimator = prod(data.dims[:3]), data.dims[3], data.estimator
-    loops, margin = data.columns["loop"], default_margin(slices) * data.is_open
+    loops = data.columns["loop"]
     central = loops[..., margin : slices - margin]
     means = data.samples(central.mean(axis=(1, 2)))
     parts = {"real": means.real / volume, "imaginary": means.imag / volume}
@@ -50,4 +49,4 @@ def loop_findings(data: Data, choices: Choices) -> Offers:
         for (row, gamma), (column, p) in product(enumerate(table["gammas"]), enumerate(table["momenta"])):
             if (key := f"loops/{name}") in data.columns:
                 moving = ".p{}_{}_{}".format(*p) * any(p)
-                yield f"{name}.{plain_name(gamma)}{moving}", partial(_finding, data, key, row, column)
+                yield f"{name}.{plain_name(gamma)}{moving}", partial(_finding, data, key, row, column, choices.margin)

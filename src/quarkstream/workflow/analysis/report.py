@@ -9,6 +9,7 @@ from pathlib import Path
 from quarkstream import progress
 from quarkstream.arguments import real_number, whole_number
 from quarkstream.errors import InputError, naming
+from quarkstream.lattice.boundary import open_margin
 from quarkstream.workflow.analysis.autocorrelation import MIN_CHAIN
 from quarkstream.workflow.analysis.axial import axial_findings
 from quarkstream.workflow.analysis.choices import Choices, Offers
@@ -66,17 +67,21 @@ def analyse(
     reweight: Factors | None = None,
     reference_time: int | None = None,
     ca: float = 0.0,
+    margin: int | None = None,
 ) -> Analysis:
     """Masses, and whatever else follows from the output of `run`, `merge` or `spectrum`.
 
     `tags` picks correlators and findings by pattern or by their start, such as "pion". `window` and `states` are those
     of `fit_mass`. `reweight` has a factor for each configuration. `reference_time` is the t0 of the generalised
-    eigenvalue problem, and `ca` improves the axial current.
+    eigenvalue problem, and `ca` improves the axial current. On open fields, the flow's scales and the quark loops
+    leave out `margin` time slices at each end: by default a quarter of all.
     """
     path, t0 = Path(path), None if reference_time is None else whole_number("the reference time", reference_time)
     choices = Choices(window, states, t0, real_number("ca", ca, -10, 10))
     data = read_data(path, reweight if isinstance(reweight, str) else None)
     data = without_copies(data if reweight is None else reweighted(data, reweight))
+    if data.is_open:
+        choices = choices._replace(margin=open_margin(data.dims[3], margin, least=1))
     estimator, fits, findings = data.estimator, {}, dict[str, dict[str, Finding]]()
     with naming(path):
         correlators = data.group("correlators")

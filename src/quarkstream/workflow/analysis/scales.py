@@ -13,12 +13,15 @@ _MOST_POINTS = 60  # in the curves
 _NUDGE = 1e-4  # of a configuration's deviation, for its linear effect on the scales
 
 
-def _finding(data: Data) -> Finding | None:
+def _finding(data: Data, margin: int) -> Finding | None:
     from scipy.interpolate import CubicSpline
 
     data = data.having(["flow/energy"])
     if not data.names:
         return None
+    if "flow/energy_by_slice" in data.columns:
+        central = data.columns["flow/energy_by_slice"][..., margin : data.dims[3] - margin]
+        data = data.with_column("flow/energy", central.mean(axis=-1))
     time, energies, charge = (
         data.columns["flow/time"][0],
         data.samples("flow/energy"),
@@ -47,4 +50,4 @@ def _finding(data: Data) -> Finding | None:
 
 def scale_findings(data: Data, choices: Choices) -> Offers:
     if "flow/energy" in data.columns:
-        yield "flow", partial(_finding, data)
+        yield "flow", partial(_finding, data, choices.margin)

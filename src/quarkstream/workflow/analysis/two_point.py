@@ -72,7 +72,13 @@ def samples_of(data: Data, tag: Tag) -> tuple[np.ndarray, dict[str, Any]]:
 
 
 def fit_tag(data: Data, tag: Tag, window: tuple[int, int] | None = None, states: int | None = None) -> MassFit:
-    samples, shape = samples_of(data, tag)
+    return fit_once(data, *samples_of(data, tag), window, states)
+
+
+def fit_once(
+    data: Data, samples: np.ndarray, shape: dict[str, Any], window: tuple[int, int] | None, states: int | None
+) -> MassFit:
+    """Many findings rest on the same correlator."""
     options: dict[str, Any] = shape | {
         "window": window and tuple(window),
         "estimator": data.estimator,
