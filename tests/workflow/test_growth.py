@@ -250,6 +250,8 @@ def test_a_job_grows_and_keeps_on_two_ranks():
         Path("job.toml").write_text(text)
         on_ranks(2, lambda: qs.run_job("job.toml"))
     assert_same(contents("job.h5"), run(text, "fresh"))
+    merged = on_ranks(2, lambda: qs.merge_results(["job.h5", "fresh.h5"], "both.h5"))
+    assert merged == [{"configurations": 1, "incomplete": 0}] * 2
 
 
 def test_loose_solves_with_a_few_exact_ones_have_no_bias():

@@ -37,7 +37,7 @@ class Tensor(np.ndarray[Any, Any]):
 
     on_change: Callable[[], None] | None  # called after an assignment to it, or to a view of it
     __array_wrap__ = staticmethod(as_tensor)  # type: ignore[assignment]
-    __array_function__ = numpy_function
+    __array_function__ = numpy_function  # type: ignore[assignment]
 
     def __array_finalize__(self, source: Any) -> None:
         self.on_change = getattr(source, "on_change", None)

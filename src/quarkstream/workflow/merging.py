@@ -11,6 +11,7 @@ import numpy as np
 from quarkstream.arguments import check_target, show_dims
 from quarkstream.errors import InputError, naming
 from quarkstream.files import atomic_path
+from quarkstream.lattice.ranks import world
 from quarkstream.workflow.additions import with_additions
 from quarkstream.workflow.growth import conflicts, union
 from quarkstream.workflow.job import Job
@@ -26,7 +27,11 @@ def merge_results(paths: Sequence[str | os.PathLike[str]], output: str | os.Path
     """
     if isinstance(paths, str | os.PathLike) or len(paths) < 2:
         raise InputError("merging takes two or more results files")
-    files, output = list(map(Path, paths)), Path(output)
+    ranks = world()
+    return ranks.broadcast(_merge(list(map(Path, paths)), Path(output)) if ranks.is_root else {})
+
+
+def _merge(files: list[Path], output: Path) -> dict[str, int]:
     parts = [read_results(file, file.parent) for file in files]
     with naming(output):
         check_target(output, FORMAT)
