@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 import staggered_oracle as oracle
+import standin
+from oracle import error
 
 import quarkstream as qs
+from quarkstream.solvers.krylov.chebyshev import ChebyshevInverse, Polynomial
 
 
 def rough(device="cpu", dims=(6, 6, 6, 8), seed=1):
@@ -84,3 +87,22 @@ def test_massless_quarks_are_refused():
     D = qs.Staggered(rough(), mass=0)
     with pytest.raises(qs.InputError, match="zero"):
         D.solve(qs.point_source(D.U, staggered=True))
+
+
+@pytest.mark.parametrize(
+    ("columns", "arithmetic"), [(3, qs.F32), pytest.param(16, qs.F16, marks=pytest.mark.slow)], ids=str
+)
+def test_columns_that_share_a_gpus_thread_keep_their_own_shifts(columns, arithmetic):
+    def inverse(device, bind):
+        K = qs.Staggered(
+            qs.random_gauge(qs.Lattice((4, 4, 2, 2), device), 0.3, 1), mass=1, links="asqtad"
+        ).hop_squared()
+        v, out = (K.space.vector(qs.F32, columns) for _ in range(2))
+        K.space.randomise(v, seed=1)
+        shifts, length2 = (qs.Scalars(v.device, columns).set(each) for each in (np.linspace(1, 3, columns), v.norm2()))
+        operator = bind(K)
+        ChebyshevInverse(operator, shifts, Polynomial(1, 25, 5), operator.precision)(out, v, length2)
+        return out.to_numpy()
+
+    folded = inverse(standin.GpuStandIn(), lambda K: K.bind_compact(columns, arithmetic))
+    assert error(folded, inverse("cpu", lambda K: K.bind(qs.F64, columns))) < 5e-3

@@ -53,9 +53,9 @@ class LinearMap(ABC):
     @abstractmethod
     def bind(self, precision: Type, columns: int) -> Operator: ...
 
-    def bind_compact(self, columns: int) -> Operator:
-        """In single-precision arithmetic, on coefficients and scratch space that may be stored in fewer bits."""
-        return self.bind(F32, columns)
+    def bind_compact(self, columns: int, arithmetic: Type = F32) -> Operator:
+        """For polynomials. It may store its coefficients and vectors in fewer bits, and `fold` its columns."""
+        return self.bind(arithmetic, columns)
 
     @property
     def shifted(self) -> Shifted | None:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
-from quarkstream.devices import Device, Kernel, Scalars
+import numpy as np
+
+from quarkstream.devices import Buffer, Device, Kernel, Scalars
 from quarkstream.devices.steps import on_host
 from quarkstream.errors import InputError
 from quarkstream.kernel.algebra import inner, norm2
@@ -66,10 +68,27 @@ class AdjointInput(NamedTuple):
             self.weighted[x] = self.weight.apply(x, value, not self.adjoint)
 
 
+class Folded(NamedTuple):
+    """Inside a kernel: each column is `fold` adjacent ones of a field or of Scalars, along a last axis."""
+
+    field: Any
+    fold: int
+
+    def __getitem__(self, x: Site) -> Any:  # type: ignore[override]
+        field, fold = self
+        return np.stack([np.asarray(field[x, x.column * fold + k], object) for k in range(fold)], -1)
+
+    def __setitem__(self, x: Site, value: Any) -> None:
+        field, fold = self
+        for k in range(fold):
+            field[x, x.column * fold + k] = value[..., k]
+
+
 class Operator(ABC):
     """It only launches kernels, so its calls can be recorded. It owns scratch space, so each thread needs its own."""
 
     scratch: Field  # if it has any that holds nothing between products, and that others may borrow meanwhile
+    fold = 1  # the vectors that each column holds along a last axis, so that one thread works on them all
 
     def __init__(self, space: Space, precision: Type, columns: int) -> None:
         self.space, self.lattice, self.device = space, space.lattice, space.lattice.device
@@ -77,6 +96,10 @@ class Operator(ABC):
 
     def vector(self, precision: Type | None = None) -> Field:
         return self.space.vector(precision or self.precision, self.columns)
+
+    def folded(self, buffer: Buffer) -> Any:
+        """For kernels: a buffer with a column for each vector, arranged like this operator's own."""
+        return buffer if self.fold == 1 else Folded(buffer, self.fold)
 
     def scalars(self, element: Element = REAL) -> Scalars:
         """A coefficient or sum for each vector."""

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from quarkstream.devices import Kernel, Scalars
 from quarkstream.dirac.stencil import Hop
-from quarkstream.kernel.ir import F32, Type
+from quarkstream.kernel.ir import F16, F32, Type
+from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field
 from quarkstream.solvers.maps import LinearMap
@@ -62,8 +63,15 @@ class HopSquared(LinearMap):
     def bind(self, precision: Type, columns: int) -> Operator:
         return _Operator(self.space, precision, columns, self._D.hopping(precision, columns), precision)
 
-    def bind_compact(self, columns: int) -> Operator:
-        return _Operator(self.space, self.fastest, columns, self._D.compact_hopping(), F32)
+    def bind_compact(self, columns: int, arithmetic: Type = F32) -> Operator:
+        """A GPU's thread spends as much on reading and unpacking the links as on one vector, so it takes several."""
+        folds = (4, 3, 2, 1) if columns <= 4 or arithmetic is F16 else (3, 2, 1)
+        fold = next(fold for fold in folds if columns % fold == 0) if self.lattice.device.is_gpu else 1
+        space = self.space if fold == 1 else self.space._replace(element=Element((3, fold)))
+        hop = self._D.hopping(F16, columns) if arithmetic is F16 else self._D.compact_hopping()
+        operator = _Operator(space, self.fastest, columns // fold, hop, arithmetic)
+        operator.fold = fold
+        return operator
 
     def update(self, thorough: bool = True) -> None:
         self._D.update(thorough)

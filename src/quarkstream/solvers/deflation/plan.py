@@ -17,19 +17,22 @@ from quarkstream.solvers.maps import LinearMap, Shifted
 from quarkstream.solvers.memory import MOST_COLUMNS, fits
 
 _COUNTS = (32, 48, 64, 96, 128, 192, 256, 384, 512)
-_PLAIN, _DEFLATED = (3.5, 33), (2.0, 65)  # the strength of a polynomial, and its highest degree
+_PLAIN, _DEFLATED = (3.5, 33), (2.5, 97)  # the strength of a polynomial, and its highest degree
 _CONVERGED = 0.6  # the share of the Ritz vectors that are good modes
+_INEXACT = 1.6  # the products that a solve with them takes, over the bound for exact ones
 _FEW_PRODUCTS = 2000  # below this, even the survey would not pay
 
 
 class Costs(NamedTuple):
     shared: float  # of a product, for all columns together
+    least: float  # of a product for each column, however many there are
     filtering: float  # a product with one of a block of vectors
     mode: tuple[float, float]  # to deflate one: for all columns together, and for each
     pair: float  # of modes, in the Rayleigh-Ritz step
 
 
-_GPU, _CPU = Costs(7, 1.2, (0.3, 0.06), 0.07), Costs(1, 1, (0.03, 0.04), 0.05)
+# From `quarkstream bench` on an H200, and on one core with AVX-512.
+_GPU, _CPU = Costs(5.5, 2.4, 1.4, (0.18, 0.15), 0.25), Costs(1, 1, 0.9, (0.03, 0.04), 0.05)
 
 
 @dataclass
@@ -81,9 +84,12 @@ class Plan:
 
     def _solve_cost(self, count: int, level: float) -> float:
         width, costs = min(self.columns, MOST_COLUMNS), self._costs
-        degree, product = _polynomial(self._glance, self.M.shift, level if count else 0).degree, costs.shared + width
-        iteration = product * (degree + (5 if count else 2.5)) + count * (costs.mode[0] + costs.mode[1] * width)
-        return self._products(level) / degree * iteration * ceil(self.columns / width) * (1.2 if count else 1)
+        degree, product = (
+            _polynomial(self._glance, self.M.shift, level if count else 0).degree,
+            max(costs.shared + width, costs.least * width),
+        )
+        iteration = product * (degree + (6 if count else 3.5)) + count * (costs.mode[0] + costs.mode[1] * width)
+        return self._products(level) / degree * iteration * ceil(self.columns / width) * (_INEXACT if count else 1)
 
     def _search_cost(self, spectrum: Survey, count: int) -> float:
         degree = sum(stage.degree for stage in filters(spectrum, count, self.M.shift))

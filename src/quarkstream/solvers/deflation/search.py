@@ -12,7 +12,7 @@ from quarkstream import progress
 from quarkstream.kernel.ir import F32
 from quarkstream.lattice import Field, blas
 from quarkstream.solvers.deflation.blocks import WIDTH, add_combination, coefficients, overlaps, packed
-from quarkstream.solvers.deflation.survey import Survey
+from quarkstream.solvers.deflation.survey import Survey, one_thread
 from quarkstream.solvers.krylov.chebyshev import Polynomial, damp
 from quarkstream.solvers.maps import LinearMap
 from quarkstream.solvers.operator import store
@@ -22,7 +22,7 @@ _ENERGY = 0.7  # that each vector may keep above the cutoff, as a share of the s
 _BAND = 9  # the ratio of one filter's cutoff to the last one's
 _STRENGTHS = (1.5, 5.0)  # the most is what 16 bits can follow
 _MOST_CONDITION = 1e5
-_CLEANING = 4.0
+_CLEANING = 3.0
 _DEPENDENT = 1e-9  # eigenvalues of the overlaps, relative, that are only rounding
 
 
@@ -41,17 +41,14 @@ def filters(spectrum: Survey, count: int, shift: float) -> list[Polynomial]:
 
 def find_modes(K: LinearMap, stages: list[Polynomial], count: int) -> tuple[np.ndarray, list[Field]]:
     """Ritz values, and blocks of orthonormal Ritz vectors. A vector that the filters have lost is zero."""
-    rough, exact = K.bind(K.fastest, WIDTH), K.bind(F32, WIDTH)
-    v, other, length2 = exact.vector(), exact.vector(), exact.scalars()
-    narrow, step = rough.vector(), rough.vector()
+    rough, exact = K.bind_compact(WIDTH, K.fastest), K.bind(F32, WIDTH)
+    v, other, narrow, step = exact.vector(), exact.vector(), rough.vector(), rough.vector()
     with exact.device.record() as filter_noise:
-        source = v
+        blas.copy(narrow, rough.folded(v), columns=rough.columns)
         for stage in stages[:-1]:
-            blas.norm2_into(source, length2, precision=F32)
-            damp(rough, stage, narrow, source, step, length2)
-            source = narrow
-        blas.norm2_into(source, length2, precision=F32)
-        damp(exact, stages[-1], v, source, other, length2)  # this removes the rounding of the others
+            damp(rough, stage, narrow, step)
+        blas.copy(rough.folded(v), narrow, columns=rough.columns)
+        damp(exact, stages[-1], v, other)  # this removes the rounding of the others
         exact.apply(v, store, other)
     blocks: list[Field] = []
     gram, projected = np.zeros((2, count, count), complex)
@@ -62,7 +59,8 @@ def find_modes(K: LinearMap, stages: list[Polynomial], count: int) -> tuple[np.n
         for matrix, field in (gram, v), (projected, other):
             matrix[: first + WIDTH, first : first + WIDTH] = overlaps(blocks, field)
         progress.report("low modes", (first + WIDTH) / count)
-    values, rotation = _ritz(gram, projected)
+    with one_thread():
+        values, rotation = _ritz(gram, projected)
     modes = []
     for first in range(0, count, WIDTH):
         blas.clear(v)

@@ -1,10 +1,10 @@
 """The spectrum of a positive map in outline, from the Gauss quadrature of one noise vector."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
-from quarkstream.kernel.ir import F32
 from quarkstream.solvers.krylov.lanczos import Lanczos
 from quarkstream.solvers.maps import LinearMap
 
@@ -39,8 +39,15 @@ class Survey(NamedTuple):
         return float(np.diff(np.interp(np.sqrt([least, most]), roots, [0, *sums]))[0])
 
 
+def one_thread() -> AbstractContextManager[object]:
+    """On small matrices, the threads of a BLAS can take a second to agree."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")  # type: ignore[no-any-return]
+
+
 def survey(K: LinearMap, steps: int) -> Survey:
-    operator = K.bind(F32, 1)
+    operator = K.bind_compact(1)
     noise, process, blocks = operator.vector(), Lanczos(operator, _BLOCK), []
     K.space.randomise(noise, seed=3)
     process.start(noise, np.sqrt(noise.norm2()))
@@ -48,7 +55,8 @@ def survey(K: LinearMap, steps: int) -> Survey:
         blocks.append(process.advance())
         process.follow(process)
     alpha, beta, _ = np.concatenate(blocks, axis=1)[..., 0]
-    ended = np.flatnonzero(~(beta > 1e-4 * alpha[0]))  # as on a free field, with its few distinct eigenvalues
+    ended = np.flatnonzero(~(beta > 1e-2 * alpha[0]))  # as on a free field, with its few distinct eigenvalues
     size = ended[0] + 1 if len(ended) else steps
-    nodes, vectors = np.linalg.eigh(np.diag(alpha[:size]) + np.diag(beta[: size - 1], -1))
+    with one_thread() if size > GLANCE else nullcontext():
+        nodes, vectors = np.linalg.eigh(np.diag(alpha[:size]) + np.diag(beta[: size - 1], -1))
     return Survey(np.maximum(nodes, 0), vectors[0] ** 2 * K.space.dimension)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from quarkstream.devices import Kernel, Scalars
 from quarkstream.kernel.ir import F32, Type
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import Field
+from quarkstream.lattice import Field, blas
 from quarkstream.solvers.krylov.method import ratio
 from quarkstream.solvers.operator import Operator
 
@@ -48,15 +48,16 @@ def _advance(x: Site, product: Any, guess: Any, step: Any, rhs: Any, shift: Any,
 
 
 @Kernel
-def _begin_filter(x: Site, out: Any, step: Any, v: Any, length2: Any) -> None:
-    out[x], step[x] = v[x] * ratio(LENGTH, length2[x].sqrt()), 0
+def _begin_filter(x: Site, v: Any, step: Any, length2: Any) -> None:
+    v[x], step[x] = v[x] * ratio(LENGTH, length2[x].sqrt()), 0
 
 
-def damp(K: Operator, polynomial: Polynomial, out: Field, v: Field, step: Field, length2: Scalars) -> None:
-    """out = polynomial(K) v, up to a factor. `length2` is |v|², and `step` is scratch space."""
-    _begin_filter(out, step, v, length2, precision=F32)
+def damp(K: Operator, polynomial: Polynomial, v: Field, step: Field) -> None:
+    """v = polynomial(K) v, up to a factor. `step` is scratch space."""
+    blas.norm2_into(v, length2 := K.scalars(), precision=F32)
+    _begin_filter(v, step, length2, precision=F32)
     for weights in polynomial.steps():
-        K.apply(out, _advance, out, step, None, None, weights)
+        K.apply(v, _advance, v, step, None, None, weights)
 
 
 @Kernel
@@ -71,19 +72,27 @@ def _scales(x: Site, length2: Any, length: Any, down: Any, up: Any) -> None:
     down[x] = ratio(1, up[x])
 
 
+@Kernel
+def _end_inverse(x: Site, guess: Any, out: Any, factor: Any) -> None:
+    out[x] = guess[x] * factor[x]
+
+
 class ChebyshevInverse:
-    """`result` times `factor` becomes about (K + shift)⁻¹ v. The polynomial's interval includes the shift."""
+    """About (K + shift)⁻¹, on fields with a column for each of K's vectors. The interval includes the shifts."""
 
-    def __init__(self, K: Operator, shift: Scalars, polynomial: Polynomial, precision: Type) -> None:
-        """`precision` is that of the result, whose rounding matters most."""
-        self._K, self._shift, self._polynomial = K, shift, polynomial
-        self.result, self._step, self._rhs = K.vector(precision), K.vector(), K.vector()
-        self.factor, self._down = K.scalars(), K.scalars()
+    def __init__(self, K: Operator, shifts: Scalars, polynomial: Polynomial, precision: Type) -> None:
+        """`precision` is that of the iterate, whose rounding matters most."""
+        self._K, self._shifts, self._polynomial = K, shifts, polynomial
+        self._guess, self._step, self._rhs = K.vector(precision), K.vector(), K.vector()
+        self._down, self._up = (Scalars(K.device, shifts.columns) for _ in range(2))
 
-    def __call__(self, v: Field, length2: Scalars) -> None:
+    def __call__(self, out: Field, v: Field, length2: Scalars) -> None:
+        """`length2` is |v|²."""
+        K, guess, step, rhs = self._K, self._guess, self._step, self._rhs
         lower, upper, degree = self._polynomial
         first, *steps = self._polynomial.steps()
-        _scales(length2, LENGTH * sqrt(lower * upper) / degree, self._down, self.factor)
-        _begin_inverse(self.result, self._step, self._rhs, v, self._down, first[1], precision=F32)
+        _scales(length2, LENGTH * sqrt(lower * upper) / degree, self._down, self._up)
+        _begin_inverse(guess, step, rhs, K.folded(v), K.folded(self._down), first[1], precision=F32, columns=K.columns)
         for weights in steps:
-            self._K.apply(self.result, _advance, self.result, self._step, self._rhs, self._shift, weights)
+            K.apply(guess, _advance, guess, step, rhs, K.folded(self._shifts), weights)
+        _end_inverse(guess, K.folded(out), K.folded(self._up), precision=F32, columns=K.columns)

@@ -101,11 +101,10 @@ class PolynomialCG(Method):
                 modes.correction(z, r, shifts)()
                 K.apply(z, _subtract, r, r, z, shift)
                 blas.combine(self.correction, [(1 / scale, z)])
-        length2 = real()
         with K.device.record() as self._iteration:
-            blas.norm2_into(r, length2)
-            inverse(r, length2)
-            blas.combine(z, [(inverse.factor, inverse.result)])
+            if modes:  # the start has moved r
+                blas.norm2_into(r, s.residual2)
+            inverse(z, r, s.residual2)
             if modes:
                 K.apply(z, _subtract, left, r, z, shift)
                 modes.correction(z, left, shifts)()
