@@ -64,8 +64,9 @@ def _choose_filter(
     cutoff = min(max(values[:, -1].max(), clear.max()), 0.98 * upper)
     # Other vectors hold an eigenvector only as far as its own Ritz vector is wrong.
     errors = np.clip(residuals / np.maximum(cutoff - values, 1e-30), 1e-9, 1)
+    least = np.maximum.accumulate(values * (1 - errors), axis=1)  # an eigenvalue is no lower than the one before
     with np.errstate(divide="ignore", invalid="ignore"):
-        safe = np.log(_SKEW / errors) / growth_rate(values * (1 - errors), cutoff, upper)
+        safe = np.log(_SKEW / errors) / growth_rate(least, cutoff, upper)
         needed = np.log(10 * residuals / tol) / growth_rate(values, cutoff, upper)
     needed = np.where(residuals > tol / 4, needed, 0).max(axis=0)
     needed[count:] = 0  # spare vectors keep up with the slowest
