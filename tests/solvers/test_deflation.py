@@ -99,9 +99,9 @@ def test_columns_that_share_a_gpus_thread_keep_their_own_shifts(columns, arithme
         ).hop_squared()
         v, out = (K.space.vector(qs.F32, columns) for _ in range(2))
         K.space.randomise(v, seed=1)
-        shifts, length2 = (qs.Scalars(v.device, columns).set(each) for each in (np.linspace(1, 3, columns), v.norm2()))
+        shifts = qs.Scalars(v.device, columns).set(np.linspace(1, 3, columns))
         operator = bind(K)
-        ChebyshevInverse(operator, shifts, Polynomial(1, 25, 5), operator.precision)(out, v, length2)
+        ChebyshevInverse(operator, shifts, operator.precision)(Polynomial(1, 25, 5), out, v)
         return out.to_numpy()
 
     folded = inverse(standin.GpuStandIn(), lambda K: K.bind_compact(columns, arithmetic))

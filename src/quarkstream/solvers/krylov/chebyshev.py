@@ -78,20 +78,21 @@ def _end_inverse(x: Site, guess: Any, out: Any, factor: Any) -> None:
 
 
 class ChebyshevInverse:
-    """About (K + shift)⁻¹, on fields with a column for each of K's vectors. The interval includes the shifts."""
+    """About (K + shift)⁻¹, on fields with a column for each of K's vectors."""
 
-    def __init__(self, K: Operator, shifts: Scalars, polynomial: Polynomial, precision: Type) -> None:
+    def __init__(self, K: Operator, shifts: Scalars, precision: Type) -> None:
         """`precision` is that of the iterate, whose rounding matters most."""
-        self._K, self._shifts, self._polynomial = K, shifts, polynomial
+        self._K, self._shifts = K, shifts
         self._guess, self._step, self._rhs = K.vector(precision), K.vector(), K.vector()
-        self._down, self._up = (Scalars(K.device, shifts.columns) for _ in range(2))
+        self._length2, self._down, self._up = (Scalars(K.device, shifts.columns) for _ in range(3))
 
-    def __call__(self, out: Field, v: Field, length2: Scalars) -> None:
-        """`length2` is |v|²."""
+    def __call__(self, polynomial: Polynomial, out: Field, v: Field) -> None:
+        """The polynomial's interval includes the shifts."""
         K, guess, step, rhs = self._K, self._guess, self._step, self._rhs
-        lower, upper, degree = self._polynomial
-        first, *steps = self._polynomial.steps()
-        _scales(length2, LENGTH * sqrt(lower * upper) / degree, self._down, self._up)
+        lower, upper, degree = polynomial
+        first, *steps = polynomial.steps()
+        blas.norm2_into(v, self._length2)
+        _scales(self._length2, LENGTH * sqrt(lower * upper) / degree, self._down, self._up)
         _begin_inverse(guess, step, rhs, K.folded(v), K.folded(self._down), first[1], precision=F32, columns=K.columns)
         for weights in steps:
             K.apply(guess, _advance, guess, step, rhs, K.folded(self._shifts), weights)

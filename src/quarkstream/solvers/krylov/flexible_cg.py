@@ -1,11 +1,13 @@
 """Conjugate gradients around a polynomial in few bits, with or without low modes."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quarkstream.devices import Kernel, Program
+from quarkstream.devices import Device, Kernel, Program
 from quarkstream.kernel.algebra import inner, norm2
 from quarkstream.kernel.ir import F32
 from quarkstream.kernel.storage import COMPLEX
@@ -14,6 +16,9 @@ from quarkstream.lattice import Field, blas
 from quarkstream.solvers.krylov.chebyshev import ChebyshevInverse, Polynomial
 from quarkstream.solvers.krylov.method import Method, ratio
 from quarkstream.solvers.maps import LinearMap
+
+# Most of a source lies in the high modes. Short polynomials remove those for far less than the long one would.
+_SMOOTHING_SPANS, _SMOOTHING = (16, 200), 3.0
 
 
 class Deflation(Protocol):
@@ -62,6 +67,23 @@ def _descend(x: Site, correction: Any, r: Any, p: Any, w: Any, unscale: Any, s: 
     s.residual2.accumulate(norm2(residual))
 
 
+class _Replayed:
+    """Launches that are recorded when they are first needed, which after a good guess is never."""
+
+    def __init__(self, device: Device, launch: Callable[[], None]) -> None:
+        self._device, self._launch = device, launch
+
+    @cached_property
+    def _program(self) -> Program:
+        with self._device.record() as program:
+            self._launch()
+        return program
+
+    def __call__(self) -> None:
+        if self._program.steps:
+            self._program()
+
+
 class PolynomialCG(Method):
     """Each direction is made conjugate to the last one, so the polynomial's rounding does no harm (Notay, SIAM J. Sci.
     Comput. 22, 1444). Low modes correct what the polynomial leaves, so they need not be exact (A-DEF2 in Tang, Nabben,
@@ -84,27 +106,35 @@ class PolynomialCG(Method):
         self.name, self.products_per_iteration = "deflated cg" if modes else "cg", polynomial.degree
         K, shifts = base.bind(F32, columns), np.broadcast_to(shifts, columns)
         shift = K.scalars().set(shifts)
-        self.rhs, self.correction, self._p, self._w, z = (K.vector() for _ in range(5))
-        r, p, w, real, number = self.rhs, self._p, self._w, K.scalars, lambda: K.scalars(COMPLEX)
+        correction, r, p, w, z = (K.vector() for _ in range(5))
+        self.correction, self.rhs, self._p, self._w = correction, r, p, w
+        real, number = K.scalars, lambda: K.scalars(COMPLEX)
         self._sums = s = _Sums(number(), real(), number(), number(), number(), real())
         self.residual2 = s.residual2
         compact = base.bind_compact(columns)
         # A long iteration would lose a third of its progress to the rounding of each result in 16 bits.
         is_short = modes or shifts.min() > polynomial.lower / 8
-        inverse = ChebyshevInverse(compact, shift, polynomial, compact.precision if is_short else F32)
+        inverse = ChebyshevInverse(compact, shift, compact.precision if is_short else F32)
         left = K.vector() if modes else r
-        with K.device.record() as self._start:
-            blas.clear(self.correction)
-            blas.norm2_into(r, s.residual2)
+
+        def take_proposal() -> None:
+            K.apply(z, _subtract, r, r, z, shift)
+            blas.combine(correction, [(1, correction), (1 / scale, z)])
+
+        def smooth() -> None:
+            for lower in (polynomial.upper / span for span in _SMOOTHING_SPANS):
+                if lower > 4 * polynomial.lower:
+                    inverse(Polynomial.damping(lower, polynomial.upper, _SMOOTHING), z, r)
+                    take_proposal()
+
+        def deflate() -> None:
             if modes:
                 blas.clear(z)
                 modes.correction(z, r, shifts)()
-                K.apply(z, _subtract, r, r, z, shift)
-                blas.combine(self.correction, [(1 / scale, z)])
-        with K.device.record() as self._iteration:
-            if modes:  # the start has moved r
-                blas.norm2_into(r, s.residual2)
-            inverse(z, r, s.residual2)
+                take_proposal()
+
+        def iterate() -> None:
+            inverse(polynomial, z, r)
             if modes:
                 K.apply(z, _subtract, left, r, z, shift)
                 modes.correction(z, left, shifts)()
@@ -113,13 +143,20 @@ class PolynomialCG(Method):
             _turn(p, z, r, s)
             K.apply(p, _keep_product, w, p, shift, s)
             _alpha(s)
-            _descend(self.correction, r, p, w, 1 / scale, s)
+            _descend(correction, r, p, w, 1 / scale, s)
+
+        self._smooth, self._deflate, self._iteration = (
+            _Replayed(K.device, part) for part in (smooth, deflate, iterate)
+        )
 
     def start(self, resume: bool) -> None:
+        blas.clear(self.correction)
+        blas.norm2_into(self.rhs, self.residual2)
         if not resume:
             for buffer in (self._p, self._w, self._sums.curvature):
                 blas.clear(buffer)
-        self._start()
+            self._smooth()
+        self._deflate()
 
     def advance(self) -> int:
         self._iteration()
