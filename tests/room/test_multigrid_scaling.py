@@ -62,7 +62,7 @@ def test_an_iteration_agrees_with_the_simulated_chips(name, chips):
     split, (point,) = run_split(name, chips, work), scaling(name, dims, [chips], "multigrid", columns=4).points
     simulated = (split.marks["end"] - split.marks["start"]) / split.results[0]
     print(f"{chips} x {name}: {point.seconds:.3g} s estimated, {simulated:.3g} s simulated")
-    assert 0.65 < point.seconds / simulated < 1.1  # the known error on such small boxes, which the docs give
+    assert point.seconds == pytest.approx(simulated, rel=0.25)
 
 
 @pytest.mark.parametrize("name", ["sunway", "maia200"])

@@ -15,6 +15,7 @@ from quarkstream.room.gemm.search import search
 
 _TRANSFERS = 3  # that fill and empty a buffer of a stream
 _PIECES = 0.4  # transfers for each site of a stencil, whose faces are not contiguous
+_DEALT = 3  # blocks for each group, which even out a box that the groups cannot divide
 
 
 class _Faces(NamedTuple):
@@ -23,6 +24,7 @@ class _Faces(NamedTuple):
     passed: float = 0  # bytes, from core to core
     crossing: float = 0  # bytes, on the busiest link between groups
     pieces: float = 0  # transfers of each kind
+    blocks: int = 0  # that each group takes in turn
 
 
 _NO_FACES = _Faces()
@@ -41,11 +43,12 @@ class ChipCosts(Costs):
     def _pipeline(self, compute: dict[str, float], read: float, written: float, more: _Faces = _NO_FACES) -> Time:
         """Two buffers take turns. The busiest part sets the pace, unless the round trip of a buffer does."""
         chip, paths, cores = self.chip, self.paths, self.chip.core_count
-        least_steps = ceil((read + written + more.passed) / cores / room_for_a_buffer(chip))
+        least_steps = max(more.blocks, ceil((read + written + more.passed) / cores / room_for_a_buffer(chip)))
         moving, passing = paths.stream(read, written), paths.between_cores(more.passed)
-        moving["memory"] += more.pieces * chip.memory.open_cycles / chip.memory_count
+        pieces = more.pieces + _TRANSFERS * least_steps * cores
+        moving["memory"] += pieces * chip.memory.open_cycles / chip.memory_count
         moving["ring"] = chip.backbone.ring * more.crossing / chip.per_cycle(chip.backbone.gigabytes_per_second)
-        issuing = (_TRANSFERS * least_steps + more.pieces / cores) * chip.dma.issue_cycles
+        issuing = pieces / cores * chip.dma.issue_cycles
         passing["issuing"] = issuing + more.pieces / cores * chip.mesh.issue_cycles
         working = {name: seconds * chip.hertz for name, seconds in compute.items()}
         working["scratchpad port"] = (read + written) / cores / chip.scratchpad.bytes_per_cycle
@@ -71,12 +74,13 @@ class ChipCosts(Costs):
         """A group's scratchpads hold one block at a time, whose faces are read again. A core holds a tile of it."""
         chip, sites, groups = self.chip, work.sites, self.chip.cores.groups
         # Of the eight neighbours of a site, about half are shared with other sites of the same core.
-        tile = min(room_for_a_buffer(chip) / (work.read + work.written + 5 * work.neighbours), sites / chip.core_count)
+        fitting = room_for_a_buffer(chip) / (work.read + work.written + 5 * work.neighbours)
+        tile = min(fitting, sites / chip.core_count / (_DEALT if work.longest % groups else 1))
         block_faces, tile_faces = (min(7, 8 / max(1, held) ** (1 / 4)) for held in (2 * tile * chip.group_size, tile))
         passed = (tile_faces - block_faces) * work.neighbours * sites
         # Groups hold slabs, whose faces the nested order of the sites makes about twice as large as a slice.
         crossing = (groups > 1) * 2 * sites / max(work.longest, groups) * work.neighbours
-        faces = _Faces(passed, crossing, _PIECES * sites)
+        faces = _Faces(passed, crossing, _PIECES * sites, round(sites / chip.core_count / tile))
         read, compute = work.read + block_faces * work.neighbours, self._vector_seconds(sites * work.flops, work.dtype)
         return self._pipeline({"compute": compute}, sites * read, sites * work.written, faces)
 
