@@ -111,9 +111,33 @@ def test_a_subclass_that_redefines_the_product_is_solved_as_what_it_is(device):
         assert error(oracle.dirac(LINKS, solution, 0.5), source) <= 1e-10
 
 
+def test_a_redefined_product_has_its_true_adjoint_or_none():
+    class Forgetful(qs.WilsonClover):
+        def __matmul__(self, psi):
+            return super().__matmul__(psi) + psi * 0.4j
+
+    class Heedful(qs.WilsonClover):
+        def __matmul__(self, psi):
+            return super().__matmul__(psi) + psi * (-0.4j if self.is_adjoint else 0.4j)
+
+    U, b = qs.GaugeField.from_numpy(LINKS, "cpu"), qs.Spinor.from_numpy(oracle.spinor(DIMS), "cpu")
+    D, forgetful = Heedful(U, mass=0.1), Forgetful(U, mass=0.1)
+    assert b.inner(D @ b) == pytest.approx((D.adjoint @ b).inner(b), rel=1e-13)
+    assert (D @ forgetful.solve(b) - b).norm2() < 1e-20 * b.norm2()
+    with pytest.raises(qs.InputError, match="must apply the adjoint"):
+        forgetful.adjoint @ b
+
+
+@pytest.mark.parametrize("name", ["csw", "kappa", "boundary", "U", "xi0", "mas"])
+def test_what_prepared_fields_depend_on_is_not_replaced(name):
+    D = qs.WilsonClover(qs.GaugeField.from_numpy(LINKS, "cpu"), mass=0.1)
+    with pytest.raises(qs.InputError, match=rf"{name} is not among .*\(mass, twisted_mass\)"):
+        D.replace(**{name: 0.2})
+
+
 def test_parameters_cannot_change():
     D = qs.WilsonClover(qs.GaugeField.from_numpy(LINKS, "cpu"), mass=0.1)
-    for name in ("mass", "kappa", "twisted_mass", "U", "boundary"):
+    for name in ("mass", "kappa", "twisted_mass", "U", "boundary", "csw", "xi0", "nu", "cf"):
         with pytest.raises(AttributeError):
             setattr(D, name, 0.5)
     assert (D.mass, D.with_mass(mass=0.5).mass) == (0.1, 0.5)

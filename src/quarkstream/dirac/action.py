@@ -66,6 +66,7 @@ class Action(LinearMap):
     tastes: ClassVar[int] = 1  # the flavours that det D stands for
     regulator: ClassVar[float | None] = None  # the mass of a Pauli-Villars field, by whose determinant HMC divides
     plain_form: ClassVar[Hashable] = Form.WHOLE  # the form of the links that forces differentiate
+    replaceable: ClassVar[tuple[str, ...]] = ("mass",)  # the attributes that nothing prepared depends on
     memo: Derived
 
     def __init__(self, U: GaugeField, boundary: Sequence[complex] = ANTIPERIODIC) -> None:
@@ -110,7 +111,13 @@ class Action(LinearMap):
         super().__setattr__(name, value)
 
     def replace(self, **parameters: Any) -> Self:
-        """The operator with other values of what only `site_term_of` uses. It shares what has been prepared."""
+        """The operator with other values of what is `replaceable`. It shares what has been prepared."""
+        allowed = [name for name in self.replaceable if name in vars(self)]
+        if fixed := [name for name in parameters if name not in allowed]:
+            raise InputError(
+                f"{fixed[0]} is not among what is replaceable in this {type(self).__name__} ({', '.join(allowed)}): "
+                "make a new operator"
+            )
         other = copy(self)
         vars(other).update(parameters, memo=Derived(self.U.device, self.shared.lock))
         return other
@@ -133,6 +140,20 @@ class Action(LinearMap):
     @property
     def adjoint(self) -> Self:
         """D†."""
+        if self._has_own_product and not self.memo.get("heeds is_adjoint", self._heeds_adjoint):
+            raise InputError(f"{type(self).__name__}'s own @ must apply the adjoint if self.is_adjoint, and does not")
+        return self._flipped()
+
+    def _heeds_adjoint(self) -> bool:
+        with in_earnest(self.U.device):
+            a, b = (Field.empty(self.lattice, self.element, F64, self.space.group) for _ in range(2))
+            self.space.randomise(a, seed=1)
+            self.space.randomise(b, seed=2)
+            product = self @ b
+            gap = (a.inner(product) - (self._flipped() @ a).inner(b)).sum()
+            return bool(abs(gap) ** 2 <= 1e-16 * product.norm2().sum())
+
+    def _flipped(self) -> Self:
         other = copy(self)
         vars(other).update(is_adjoint=not self.is_adjoint, role=() if self.is_adjoint else ("adjoint",))
         return other
@@ -266,7 +287,7 @@ class Action(LinearMap):
 
     def bind(self, precision: Type, columns: int) -> Operator:
         if self._has_own_product:
-            return FunctionOperator(self.space, precision, columns, self.__matmul__, self.adjoint.__matmul__)
+            return FunctionOperator(self.space, precision, columns, self.__matmul__, self._flipped().__matmul__)
         return WholeOperator(self.space, precision, columns, self.stencil(precision, columns))
 
     def workspace(self, key: Hashable, size: float, make: Callable[[], Item]) -> Item:

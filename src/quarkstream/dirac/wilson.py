@@ -65,7 +65,7 @@ class WilsonHopping(Action):
         xi0, nu = finite("xi0", xi0), finite("nu", nu)
         if min(xi0, nu) <= 0:
             raise InputError(f"xi0 and nu must be positive, not {xi0} and {nu}")
-        self.weights = (nu / xi0,) * 3 + (1.0,)
+        self.xi0, self.nu, self.weights = xi0, nu, (nu / xi0,) * 3 + (1.0,)
 
     def prepare_links(self, U: GaugeField, precision: Type, form: Form) -> HopLinks:
         return hop_links(U, self.time_boundary, self.boundary, self.weights, precision, form)
@@ -89,6 +89,8 @@ class WilsonClover(WilsonHopping):
     added to the diagonal next to the edges.
     """
 
+    replaceable = ("mass", "twisted_mass")
+
     def __init__(
         self,
         U: GaugeField,
@@ -108,7 +110,7 @@ class WilsonClover(WilsonHopping):
             raise InputError("csw is one number or (spatial, temporal)")
         self.clover_coefficients = (finite("csw", pair[0]) / float(xi0), finite("csw", pair[1]))
         self.mass, self.twisted_mass = bare_mass(kappa, mass), finite("twisted_mass", twisted_mass)
-        self.cf = finite("cf", cf)
+        self.csw, self.cf = csw, finite("cf", cf)
         if self.cf != 1 and not self.time_boundary.is_open:
             raise InputError(f"cf is {cf}, but it acts only on open boundaries, and this gauge field is periodic")
 

@@ -54,6 +54,7 @@ class Mobius(WilsonHopping):
 
     is_indefinite = True
     regulator = 1.0
+    replaceable = ("mass", "b", "c")
 
     def __init__(
         self,

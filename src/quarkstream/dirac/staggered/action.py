@@ -47,6 +47,7 @@ class Staggered(Action):
     element = COLOUR_VECTOR
     even_odd_is_positive = True
     tastes = 4
+    replaceable = ("mass", "naik_epsilon")
     hop_at = staticmethod(hop)
 
     def __init__(
