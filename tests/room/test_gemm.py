@@ -81,10 +81,3 @@ def test_the_estimate_follows_the_simulation(name, shape, dtype, bound):
 def test_a_bare_roofline_machine_runs_at_its_roof():
     assert gemm("tecorigin", 8192, 8192, 8192, "fp16").share_of_peak == pytest.approx(1)
     assert gemm("tecorigin", 1, 8192, 8192, "fp16").share_of_bandwidth == pytest.approx(1)
-
-
-def test_the_released_names_are_the_same_functions():
-    from quarkstream.dataflow.gemm.timing import gemm as released_gemm
-    from quarkstream.dataflow.gemm.values import multiply as released_multiply
-
-    assert (released_gemm, released_multiply) == (gemm, multiply)

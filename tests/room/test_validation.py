@@ -99,6 +99,18 @@ def test_other_cards_differ_only_in_their_data_sheets():
         assert load_machine(name).table["sustained"] == h200.table["sustained"]
 
 
+def test_an_a100_walks_a_latent_sequence_on_one_multiprocessor():
+    """So a batch that leaves some of them idle takes about as long as one sequence. Hopper spreads it over all."""
+    (latent,) = (kind for kind in KINDS if kind.name == "MLA decode")
+
+    def growth(card):
+        row = {"mla_dtype": "bfloat16", "num_heads": 64, "isl": 1, "step": 131071}
+        one, many = (latent.predict(load_machine(card), row | {"batch_size": size}) for size in (1, 16))
+        return many / one
+
+    assert growth("a100-80gb") < 1.2 and growth("h200") > 8
+
+
 def test_decode_steps_on_our_own_h200_are_predicted():
     assert median(abs(each.error) for each in h200_comparisons()["decode"]) < 0.1
 

@@ -28,6 +28,7 @@ class Roofline:
     gigabytes_per_second: float
     clock_ghz: float | None = None
     multiprocessors: int = 1
+    compute_capability: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from quarkstream.room.cost.kernels import Attention, Costs, Routed, Stencil, Tim
 from quarkstream.room.cost.storage import Storage
 from quarkstream.room.gemm.formats import Product
 
+_HOPPER = 9.0  # TensorRT-LLM splits a sequence's latent attention only from this compute capability on
 _BLOCK = 128  # the queries of one thread block, and the keys that it takes before the work is split
 _UNCHECKED = (0.8, 2.0)
 
@@ -142,6 +143,11 @@ class CardCosts(Costs):
         cycles = given.attention_cycles + waves * given.block_cycles
         cycles += given.split_cycles * log2(max(1, work.keys / _BLOCK))
         seconds = max(compute, cache) + queries
+        if work.is_latent and (self.machine.roofline.compute_capability or _HOPPER) < _HOPPER:
+            # There each tile of heads walks its whole sequence on one multiprocessor, and waits for its loads.
+            tiles = work.groups * self._padded(work.queries) / given.tile_rows / self.machine.roofline.multiprocessors
+            compute *= ceil(tiles) / tiles
+            seconds = compute + cache + queries
         slowdown = given.slowdown.latent if work.is_latent else given.slowdown.attention
         return self._time(slowdown, seconds, compute, cache + queries, self.start + cycles * self.cycle)
 
