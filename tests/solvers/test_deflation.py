@@ -106,3 +106,11 @@ def test_columns_that_share_a_gpus_thread_keep_their_own_shifts(columns, arithme
 
     folded = inverse(standin.GpuStandIn(), lambda K: K.bind_compact(columns, arithmetic))
     assert error(folded, inverse("cpu", lambda K: K.bind(qs.F64, columns))) < 5e-3
+
+
+@pytest.mark.parametrize(("mass", "tol"), [(1e-3, 1e-14), (1e-6, 1e-10)])
+def test_light_quarks_reach_tight_tolerances(mass, tol):
+    D = qs.Staggered(qs.random_gauge(qs.Lattice((4, 4, 4, 8), "cpu"), 0.3, 1), mass=mass)
+    source = qs.point_source(D.U, staggered=True) + qs.point_source(D.U, (1, 0, 0, 0), staggered=True)
+    for solution in D.solve(source, tol), D.solve_masses(source, [mass, 0.1], tol)[0]:
+        assert residual(D, solution, source) < tol

@@ -67,6 +67,7 @@ class Action(LinearMap):
     regulator: ClassVar[float | None] = None  # the mass of a Pauli-Villars field, by whose determinant HMC divides
     plain_form: ClassVar[Hashable] = Form.WHOLE  # the form of the links that forces differentiate
     replaceable: ClassVar[tuple[str, ...]] = ("mass",)  # the attributes that nothing prepared depends on
+    system_type: ClassVar[type[EvenOddSystem]] = EvenOddSystem
     memo: Derived
 
     def __init__(self, U: GaugeField, boundary: Sequence[complex] = ANTIPERIODIC) -> None:
@@ -301,7 +302,7 @@ class Action(LinearMap):
         if self._has_own_product:
             return super().system(source, solution, first, columns)
         D = self.stencil(F64, columns)
-        return EvenOddSystem(self.space, source, solution, first, columns, D, Masked(self.site_inverse(F64), D.mask))
+        return self.system_type(self.space, source, solution, first, columns, D, Masked(self.site_inverse(F64), D.mask))
 
     def even_from_odd(self, odd: Field, even: Field) -> None:
         """Fill the even sites so that D psi vanishes on them."""

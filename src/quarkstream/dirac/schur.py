@@ -84,10 +84,12 @@ class EvenOddSystem(System):
         self._equation = _Equation(self.source, self.solution, D, inverse, -1 / D.hop_factor)
         self.left = inverse  # the reduced map is this times 1/B - H B H
 
+    def solve_even(self) -> None:
+        _solve_even(self._equation, over=self.lattice.parity[EVEN], precision=F64, columns=self.columns)
+
     def launch_residual(self, rhs: Field, weights: ByTime, total: Scalars) -> None:
-        even, odd = self.lattice.parity[EVEN], self.lattice.parity[ODD]
-        _solve_even(self._equation, over=even, precision=F64, columns=self.columns)
-        weighted = self._equation._replace(inverse=self.left)
+        self.solve_even()
+        weighted, odd = self._equation._replace(inverse=self.left), self.lattice.parity[ODD]
         _odd_residual(rhs, weighted, weights, total, over=odd, precision=F64, columns=self.columns)
 
     def launch_site_norms(self, norms: SiteNorms) -> None:

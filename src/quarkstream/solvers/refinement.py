@@ -59,7 +59,9 @@ class Refinement:
             if not measure < 0.9 * best[stage]:
                 if stage == "slices":
                     return "some time slices stayed inaccurate (every_slice=False accepts that)"
-                return f"the residual stalled at {self.residual:.1e}"
+                if not self.system.sharpen():
+                    return f"the residual stalled at {self.residual:.1e}"
+                resume = False
             best[stage] = measure
             if reason := self._correct(method, excess, factors, resume):
                 return reason

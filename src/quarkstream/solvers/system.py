@@ -87,6 +87,10 @@ class System(ABC):
         """Add factor * correction on its sites. A column with factor 0 may hold anything, even NaN."""
         _correct(correction, self._factor.set(factors), self.solution, self.space.mask, columns=self.columns)
 
+    def sharpen(self) -> bool:
+        """The residual has stalled. True if the system now rounds less, so that it is worth going on."""
+        return False
+
     def slice_norms(self, scratch: Field) -> np.ndarray:
         """The norms of the residual and of the solution, with axes [which, t, column]. It may overwrite `scratch`."""
         lattice, volume, times = self.lattice, self.lattice.local_volume, self.lattice.local_dims[TIME]

@@ -15,6 +15,7 @@ from quarkstream.dirac.staggered.hop import Phased, Stored, hop, in_bytes, phase
 from quarkstream.dirac.staggered.masses import solve_masses
 from quarkstream.dirac.staggered.smearing import naik_weight, smear
 from quarkstream.dirac.staggered.square import HopSquared
+from quarkstream.dirac.staggered.system import LightSystem
 from quarkstream.dirac.stencil import Hop
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F16, F32, F64, Type
@@ -47,6 +48,7 @@ class Staggered(Action):
     element = COLOUR_VECTOR
     even_odd_is_positive = True
     tastes = 4
+    system_type = LightSystem
     replaceable = ("mass", "naik_epsilon")
     hop_at = staticmethod(hop)
 

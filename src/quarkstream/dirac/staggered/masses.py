@@ -11,7 +11,7 @@ import numpy as np
 from quarkstream.arguments import LEAST_TOL, check_tol, real_number, whole_number
 from quarkstream.devices import Kernel
 from quarkstream.dirac.stencil import apply_hop
-from quarkstream.errors import InputError
+from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import ODD, Field, blas
@@ -56,7 +56,12 @@ def solve_masses(
             tols = [
                 np.clip(1.6 * mass * tol / (factor * size), _REACHABLE, 0.1) for mass, factor in zip(masses, factors)
             ]
-            parts, found = solve_shifts(K, rhs, [4 * mass**2 for mass in masses], tols, limit)
+            try:
+                parts, found = solve_shifts(K, rhs, [4 * mass**2 for mass in masses], tols, limit)
+            except ConvergenceError as error:  # the squared equation cannot reach the very least tolerances
+                report.solver = "cg"
+                report.notes.append(f"solved one mass at a time: {error}")
+                break
             report.add(found)
             report.setup_seconds += found.setup_seconds
             for guess, factor in zip(guesses, factors):
