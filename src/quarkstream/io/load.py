@@ -12,6 +12,7 @@ import numpy as np
 from quarkstream.arguments import show_dims
 from quarkstream.devices import Device, get_device
 from quarkstream.errors import InputError, naming
+from quarkstream.gauge.observables import link_trace, plaquette
 from quarkstream.io import checksums, headerless, schroedinger
 from quarkstream.io.formats import read_headers
 from quarkstream.io.header import Header
@@ -29,6 +30,11 @@ class Configuration:
     checksum: str
     plaquette: float
     link_trace: float
+
+    def means(self) -> tuple[float, float]:
+        """The plaquette and link trace to show. The two above, like headers, count missing links as zeros."""
+        is_open = self.U.boundary.is_open
+        return (plaquette(self.U), link_trace(self.U)) if is_open else (self.plaquette, self.link_trace)
 
     @property
     def verified(self) -> list[str]:

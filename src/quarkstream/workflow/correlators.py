@@ -19,6 +19,10 @@ WARD = "ward_identity/"  # with rows for PP, J5q and the conserved axial current
 PROPAGATOR_BYTES = 2304  # on each site
 
 
+def momentum_suffix(momentum: Sequence[int], letter: str = "p") -> str:
+    return ".{}{}_{}_{}".format(letter, *momentum) * any(momentum)
+
+
 class Tag(NamedTuple):
     """A two-point function. As text it names the datasets."""
 
@@ -29,8 +33,7 @@ class Tag(NamedTuple):
     momentum: tuple[int, ...] = (0, 0, 0)
 
     def __str__(self) -> str:
-        moving = ".p{}_{}_{}".format(*self.momentum) * any(self.momentum)
-        return f"{self.hadron}.{'-'.join(self.quarks)}.{self.source}.{self.sink}{moving}"
+        return f"{self.hadron}.{'-'.join(self.quarks)}.{self.source}.{self.sink}{momentum_suffix(self.momentum)}"
 
 
 class Pass(NamedTuple):

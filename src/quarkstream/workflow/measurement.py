@@ -8,7 +8,6 @@ from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
 
-from quarkstream import gauge
 from quarkstream.io.load import Configuration
 from quarkstream.lattice import Lattice
 from quarkstream.workflow import correlators, flows, loops
@@ -79,13 +78,12 @@ def summarise(job: Job, record: Record) -> None:
 
 
 def describe_field(loaded: Configuration) -> Record:
-    boundary = loaded.U.boundary
     return {
         "configurations/format": loaded.header.format,
         "configurations/dims": loaded.header.dims,
-        "configurations/boundary": boundary.name,
+        "configurations/boundary": loaded.U.boundary.name,
         "configurations/checksum": loaded.checksum,
-        "configurations/plaquette": gauge.plaquette(loaded.U) if boundary.is_open else loaded.plaquette,
+        "configurations/plaquette": loaded.means()[0],
     }
 
 

@@ -13,7 +13,6 @@ from quarkstream.arguments import check_target, show_dims
 from quarkstream.devices import get_device
 from quarkstream.errors import ConvergenceError, InputError, naming
 from quarkstream.files import atomic_path
-from quarkstream.gauge import plaquette
 from quarkstream.io.hdf5 import hdf5_bytes
 from quarkstream.io.load import Configuration, GaugeReader
 from quarkstream.lattice import Lattice
@@ -120,7 +119,7 @@ class PionJob:
             "boundary": boundary.name,
             "source": site,
             "checksum": loaded.checksum,
-            "plaquette": plaquette(U) if boundary.is_open else loaded.plaquette,
+            "plaquette": loaded.means()[0],
             "solver": report.solver,
             "iterations": report.iterations,
             "residual": report.residual,

@@ -17,14 +17,11 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Verify a gauge file and describe it."""
-    from quarkstream.gauge import link_trace, plaquette
     from quarkstream.io.load import GaugeReader
 
     with progress_bars():
         loaded = GaugeReader(file, device, parse_dims(dims) if dims else None).load()
-    header, boundary = loaded.header, loaded.U.boundary
-    # Headers count an open field's missing links as zeros.
-    means = (plaquette(loaded.U), link_trace(loaded.U)) if boundary.is_open else (loaded.plaquette, loaded.link_trace)
+    header, boundary, means = loaded.header, loaded.U.boundary, loaded.means()
     result = {
         "file": str(file),
         "format": header.format,

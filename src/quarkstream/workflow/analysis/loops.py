@@ -9,6 +9,7 @@ import numpy as np
 from quarkstream.workflow.analysis.choices import Choices, Offers
 from quarkstream.workflow.analysis.data import Data
 from quarkstream.workflow.analysis.values import Estimate, Finding, curve, jackknife
+from quarkstream.workflow.correlators import momentum_suffix
 from quarkstream.workflow.hadrons import plain_name
 
 
@@ -48,5 +49,7 @@ def loop_findings(data: Data, choices: Choices) -> Offers:
     for name, table in (data.parameters.get("loops") or {}).items():
         for (row, gamma), (column, p) in product(enumerate(table["gammas"]), enumerate(table["momenta"])):
             if (key := f"loops/{name}") in data.columns:
-                moving = ".p{}_{}_{}".format(*p) * any(p)
-                yield f"{name}.{plain_name(gamma)}{moving}", partial(_finding, data, key, row, column, choices.margin)
+                yield (
+                    f"{name}.{plain_name(gamma)}{momentum_suffix(p)}",
+                    partial(_finding, data, key, row, column, choices.margin),
+                )

@@ -12,7 +12,7 @@ from quarkstream.workflow.analysis.data import Data
 from quarkstream.workflow.analysis.linear import Design, average_coefficient, likely_gaps
 from quarkstream.workflow.analysis.two_point import fit_tag, image, job_tags, key, source_time
 from quarkstream.workflow.analysis.values import Finding, curve, jackknife
-from quarkstream.workflow.correlators import EXACT, Tag, unbiased_mean
+from quarkstream.workflow.correlators import EXACT, Tag, momentum_suffix, unbiased_mean
 from quarkstream.workflow.hadrons import NUCLEONS, gamma_pairs, plain_name
 
 # The signs with which a current on each line counts.
@@ -113,8 +113,7 @@ def three_point_findings(data: Data, choices: Choices) -> Offers:
             kinds.items(), enumerate(table["currents"]), enumerate(table["momenta"])
         ):
             if all(f"three_point/{name}.{line}" in data.columns for line in lines):
-                transfer = ".q{}_{}_{}".format(*q) * any(q)
                 yield (
-                    f"{name}.{flavour}.{plain_name(current)}{transfer}",
+                    f"{name}.{flavour}.{plain_name(current)}{momentum_suffix(q, 'q')}",
                     partial(_finding, data, name, lines, (row, column)),
                 )
