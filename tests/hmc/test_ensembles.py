@@ -74,6 +74,21 @@ def test_two_plus_one_flavours_with_open_boundaries():
     check(U, qs.GaugeAction.named("symanzik", 4.0, cG=1.1), quarks, 1000, (0.56616, 0.00028))
 
 
+def test_two_plus_one_plus_one_hisq_flavours():
+    """The value is from 380 trajectories by MILC's su3_rhmc_hisq, at commit 1e11e121."""
+    quarks = {
+        name: qs.SeaQuark(flavours, partial(qs.Staggered, mass=mass, naik_epsilon=epsilon))
+        for name, flavours, mass, epsilon in [
+            ("light", 2, 0.01, 0),
+            ("strange", 1, 0.05, 0),
+            ("charm", 1, 0.5, -0.16875),
+        ]
+    }
+    check(
+        qs.unit_gauge(qs.Lattice((4, 4, 4, 4))), qs.GaugeAction.one_loop(6.7, 0.89, 4), quarks, 300, (0.61348, 0.00079)
+    )
+
+
 def test_memory_does_not_grow():
     quarks = {"q": quark(3, kappa=0.12, csw=1.5)}
     chain = qs.HMC(qs.unit_gauge(qs.Lattice((4, 4, 4, 4))), qs.GaugeAction(5.7), quarks, seed=1, thermalisation=20)
