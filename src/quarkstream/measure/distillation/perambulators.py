@@ -96,18 +96,21 @@ def overlapping_source(lattice: Lattice, vectors: int) -> Spinor:
 
 def _batch_width(V: Field) -> int:
     each = 4 * 8 * SPINOR.components * V.lattice.local_volume
-    require_memory(V.lattice, 2 * each, "a perambulator")
+    require_memory(V.lattice, 2 * each + 256 * V.lattice.dims[TIME] * V.columns**2, "a perambulator")
     widest = 4 if V.device.is_gpu else 3  # a CPU gains little from more, and has a propagator's kernels already
     most = next((n for n in range(widest, 1, -1) if fits(V.lattice, _FIELDS_PER_SOLVE * n * each)), 1)
     return ceil(V.columns / ceil(V.columns / most))
 
 
-def _projected(V: Field, solution: Field) -> np.ndarray:
-    """[this rank's t, sink spin, source spin, sink n, source n]"""
-    device, groups = V.device, local_groups(V.lattice, V.nbytes + solution.nbytes)
+def _projected(V: Field, solution: Field) -> Any:
+    """A device array [this rank's t, sink spin, source spin, sink n, source n]."""
+    device, groups = V.device, local_groups(V.lattice, max(V.nbytes, solution.nbytes))
     parts = [long_overlaps(device, as_matrices(V, group), as_matrices(solution, group)) for group in groups]
-    overlaps = device.to_host(device.xp.concatenate(parts))
-    return overlaps.reshape(len(overlaps), V.columns, 4, -1, 4)[..., ::-1].transpose(0, 2, 4, 1, 3)
+    return (
+        device.xp.concatenate(parts)
+        .reshape(-1, V.columns, 4, solution.columns // 4, 4)[..., ::-1]
+        .transpose(0, 2, 4, 1, 3)
+    )
 
 
 def perambulator(D: Action, modes: LaplaceModes, time: int, tol: float = 1e-10, **options: Any) -> Perambulator:
@@ -119,11 +122,12 @@ def perambulator(D: Action, modes: LaplaceModes, time: int, tol: float = 1e-10, 
     lattice, count, tol = V.lattice, V.columns, check_tol(tol)
     time = whole_number("time", time, most=lattice.dims[TIME] - 1)
     D.time_boundary.check_quark_time("the source", time)
-    values, width = np.zeros((lattice.dims[TIME], 4, 4, count, count), complex), _batch_width(V)
+    values, width = V.device.xp.zeros((lattice.dims[TIME], 4, 4, count, count), complex), _batch_width(V)
     source = overlapping_source(lattice, width) if V.device.is_gpu else Spinor.empty(lattice, columns=4 * width)
     for done in range(0, count, width):
         first = min(done, count - width)  # a narrower last batch would need kernels and workspace of its own
         _sources(source, V, np.uint32(first), lattice.coordinates, np.uint32(time), columns=source.columns)
         values[lattice.box[0], ..., first : first + width] = _projected(V, D.solve(source, tol, **options))
         progress.report("perambulator", (done + width) / count)
-    return Perambulator.of(lattice.ranks.sum(values), PerambulatorLabel(quark, time, D.is_adjoint), basis_of(modes))
+    whole = lattice.ranks.sum(V.device.to_host(values))
+    return Perambulator.of(whole, PerambulatorLabel(quark, time, D.is_adjoint), basis_of(modes))
