@@ -39,6 +39,11 @@ def test_json_and_hdf5(files, device, cli):
         assert (file.attrs["version"], file.attrs["kappa"], file.attrs["tol"]) == (1, 0.12, 1e-12)
         assert file["correlators/pion"][:].tolist() == result["correlators"]["pion"]
         assert list(file["configurations/file"].asstr("utf-8")) == files
+    with h5py.File("pion.h5", "r+") as file:
+        file["correlators/mine"] = [1.5]
+    assert "correlators/mine was added" in cli("spectrum", *arguments, fails=True)
+    with h5py.File("pion.h5") as file:
+        assert file["correlators/mine"][0] == 1.5
 
 
 @pytest.mark.parametrize(

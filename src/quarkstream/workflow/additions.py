@@ -41,6 +41,13 @@ def check_room(path: Path, job: Job) -> None:
                 raise InputError(f"the job now writes {key}, which was added to the file by others: rename that")
 
 
+def refuse_additions(path: Path, ours: set[str]) -> None:
+    """Before a file is replaced by other results, to which its additions would not belong."""
+    with reading_hdf5(path) as file:
+        if added := next(_added(file, ours, _parents(ours)), None):
+            raise InputError(f"{added} was added to this file, and would be lost: delete the file, or choose another")
+
+
 def with_additions(content: bytes, path: Path, renamed: Mapping[str, str] = {}) -> bytes:
     """`content`, with the attributes, datasets, groups and links that were added to the results in `path`.
 

@@ -18,8 +18,11 @@ from quarkstream.io.load import Configuration, GaugeReader
 from quarkstream.lattice import Lattice
 from quarkstream.lattice.ranks import world
 from quarkstream.workflow.actions import Couplings, Operators, Quark
+from quarkstream.workflow.additions import refuse_additions
 from quarkstream.workflow.results import SPECTRUM_FORMAT
 
+_DESCRIBED = ("file", "dims", "boundary", "source", "checksum", "plaquette", "solver", "iterations", "residual")
+_DATASETS = {"correlators/pion", "correlators/j5q", *(f"configurations/{key}" for key in _DESCRIBED)}
 _LEAST_BYTES_PER_SITE = 3 * 576 + 3 * 2304  # links, as read and as the hop wants them; source, solution and residual
 
 
@@ -42,6 +45,8 @@ class PionJob:
         if out is not None:
             with naming(out):
                 check_target(out, SPECTRUM_FORMAT)
+            if out.exists() and out.stat().st_size:
+                refuse_additions(out, _DATASETS)
         self.device = get_device(device)
         self.files, self.dims, time_extents = files, dims, set()
         for file in files:
