@@ -115,7 +115,7 @@ def test_saved_setup_serves_only_its_own_gauge_field(device, links, tmp_path):
     assert qs.Multigrid.load(path, again).plan == qs.Multigrid.load(path, operator(links, device)).plan == setup.plan
     solve_and_check(again, "multigrid", 25)
     assert again.last_solve.setup_seconds < 0.01
-    saved, kept = (s.fine.basis().to_numpy() for s in (setup, qs.Multigrid.of(again)))
+    saved, kept = (s.hierarchy.fine.basis().to_numpy() for s in (setup, qs.Multigrid.of(again)))
     assert error(kept, saved) < 5e-3  # so both parities came back, and were orthonormal
     changed = links.copy()
     changed[2, 1, 1, 1, 1] = changed[0, 0, 0, 0, 0]

@@ -13,7 +13,8 @@ import numpy as np
 
 from quarkstream.devices.memo import Item
 from quarkstream.devices.rehearsal import in_earnest
-from quarkstream.dirac.derived import Derived, Recipe, Watched, in_precision
+from quarkstream.dirac.derived import Recipe, in_precision
+from quarkstream.dirac.following import MapOfLinks
 from quarkstream.dirac.links import Form, hop_links
 from quarkstream.dirac.schur import EvenOddSystem, SchurOperator
 from quarkstream.dirac.stencil import (
@@ -31,7 +32,7 @@ from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F32, F64, Type
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
-from quarkstream.lattice import ODD, Boundary, Field, GaugeField
+from quarkstream.lattice import ODD, Field, GaugeField
 from quarkstream.solvers.driver import solve
 from quarkstream.solvers.maps import Adaptor, LinearMap, Shifted
 from quarkstream.solvers.operator import FunctionOperator, Operator, store
@@ -51,13 +52,11 @@ def finite(name: str, value: Any, kind: type = float) -> Any:
     return number
 
 
-class Action(LinearMap):
+class Action(MapOfLinks):
     """D = A + hop_factor H on a gauge field, where A acts within a site and H hops to the other parity.
 
     A subclass gives `element`, `hop_at` and `site_term_of`, and may prepare its own links (docs/actions.md).
     `boundary` holds the phase on the links that leave the last slice of each direction.
-
-    Parameters are fixed once they are set. Links may be changed in place: the operator follows them.
     """
 
     element: ClassVar[Element]
@@ -66,19 +65,14 @@ class Action(LinearMap):
     tastes: ClassVar[int] = 1  # the flavours that det D stands for
     regulator: ClassVar[float | None] = None  # the mass of a Pauli-Villars field, by whose determinant HMC divides
     plain_form: ClassVar[Hashable] = Form.WHOLE  # the form of the links that forces differentiate
-    replaceable: ClassVar[tuple[str, ...]] = ("mass",)  # the attributes that nothing prepared depends on
     system_type: ClassVar[type[EvenOddSystem]] = EvenOddSystem
-    memo: Derived
 
     def __init__(self, U: GaugeField, boundary: Sequence[complex] = ANTIPERIODIC) -> None:
-        if not isinstance(U, GaugeField):
-            raise InputError(f"{type(self).__name__} needs a GaugeField, not {type(U).__name__}")
+        super().__init__(U)
         if np.shape(boundary) != (4,):
             raise InputError(f"boundary must be four phases, not {boundary!r:.60}")
-        self.U, self.boundary = U, tuple(finite("boundary", phase, complex) for phase in boundary)
-        self.is_adjoint, self._watched = False, Watched(U)
-        self.shared = Derived(U.device)  # with the operators that `replace` makes
-        super().__init__(U.lattice, Derived(U.device, self.shared.lock))
+        self.boundary = tuple(finite("boundary", phase, complex) for phase in boundary)
+        self.is_adjoint = False
 
     @staticmethod
     @abstractmethod
@@ -105,38 +99,6 @@ class Action(LinearMap):
     def even_odd_shifted(self) -> Shifted | None:
         """For actions whose mass only shifts the even-odd form."""
         return None
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) and not name.startswith("_"):
-            raise AttributeError(f"an operator's {name} cannot change: make a new operator, or use with_mass")
-        super().__setattr__(name, value)
-
-    def replace(self, **parameters: Any) -> Self:
-        """The operator with other values of what is `replaceable`. It shares what has been prepared."""
-        allowed = [name for name in self.replaceable if name in vars(self)]
-        if fixed := [name for name in parameters if name not in allowed]:
-            raise InputError(
-                f"{fixed[0]} is not among what is replaceable in this {type(self).__name__} ({', '.join(allowed)}): "
-                "make a new operator"
-            )
-        other = copy(self)
-        vars(other).update(parameters, memo=Derived(self.U.device, self.shared.lock))
-        return other
-
-    @property
-    def definition(self) -> Hashable | None:
-        """All that `prepare_links` and `prepare_site` depend on besides the links, if an action cares to say."""
-        return None
-
-    def prepares_like(self, other: Action) -> bool:
-        is_alike = type(other) is type(self) and other.U is self.U
-        return is_alike and self.definition is not None and other.definition == self.definition
-
-    def sharing(self, other: Action) -> Self:
-        """This operator, with what `other` has prepared. That must be the same, as `prepares_like` can confirm."""
-        twin = copy(self)
-        vars(twin).update(shared=other.shared, _watched=other._watched, memo=Derived(self.U.device, other.shared.lock))
-        return twin
 
     @property
     def adjoint(self) -> Self:
@@ -165,45 +127,6 @@ class Action(LinearMap):
         if self._has_own_product:
             raise InputError(f"{type(self).__name__} defines its own @, so it has no even-odd form: define hop_at")
         return EvenOdd(self)
-
-    def update(self, thorough: bool = True) -> None:
-        shared, own, watched = self.shared, self.memo, self._watched
-        with shared.lock:
-            was = watched.boundary
-            watched.look(thorough)
-            if own.generation == shared.generation and own.fingerprint == watched.fingerprint:
-                return
-            # Marked first, as what is made again asks for other items, and so comes back here.
-            stale = [memo for memo in (shared, own) if memo.fingerprint != watched.fingerprint]
-            moved, own.generation = own.generation != shared.generation, shared.generation
-            shared.fingerprint = own.fingerprint = watched.fingerprint
-            if moved:
-                own.forget()
-            renewed = False
-            try:
-                with in_earnest(self.U.device):
-                    renewed = was == watched.boundary and all(memo.renew(self) for memo in stale)
-            finally:
-                if not renewed:
-                    shared.generation = own.generation = shared.generation + 1
-                    shared.forget()
-                    own.forget()
-
-    def derived(self, memo: Derived, function: Callable[..., Item], *arguments: Hashable) -> Item:
-        """function(self, *arguments), kept in `memo` and renewed when the links change."""
-        key = Recipe(function, arguments)
-        self.update(thorough=key not in memo.items)  # new items must come from the same links as the old
-        return memo.get(key, lambda: function(self, *arguments))
-
-    @property
-    def time_boundary(self) -> Boundary:
-        self.update(thorough=False)
-        return self._watched.boundary
-
-    @property
-    def fingerprint(self) -> bytes:
-        self.update(thorough=False)
-        return self._watched.fingerprint
 
     @property
     def space(self) -> Space:

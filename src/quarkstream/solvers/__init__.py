@@ -4,7 +4,7 @@ from quarkstream.solvers.deflation.storage import find_low_modes, load_low_modes
 from quarkstream.solvers.driver import bicgstab, cg
 from quarkstream.solvers.eigen import Eigenpairs, eigenpairs, normal_eigenpairs
 from quarkstream.solvers.maps import LinearMap, linear_map
-from quarkstream.solvers.multigrid.hierarchy import Multigrid
+from quarkstream.solvers.multigrid.setup import Multigrid
 from quarkstream.solvers.multishift import multishift_cg
 from quarkstream.solvers.report import SolveReport
 

@@ -10,7 +10,7 @@ from quarkstream.kernel.ir import F64
 from quarkstream.lattice import Field
 from quarkstream.solvers.maps import LinearMap
 from quarkstream.solvers.memory import batch_width, require_memory
-from quarkstream.solvers.multigrid.hierarchy import Multigrid
+from quarkstream.solvers.multigrid.setup import Multigrid
 from quarkstream.solvers.refinement import Refinement
 from quarkstream.solvers.sources import first_solution, source_norms
 from quarkstream.solvers.space import SomeField

@@ -15,8 +15,8 @@ from quarkstream.solvers.krylov.method import Method
 from quarkstream.solvers.maps import LinearMap, Shifted
 from quarkstream.solvers.memory import fits, require_memory
 from quarkstream.solvers.multigrid.capability import Coarsenable, coarsenable
-from quarkstream.solvers.multigrid.hierarchy import Multigrid
 from quarkstream.solvers.multigrid.plan import solve_column_bytes
+from quarkstream.solvers.multigrid.setup import Multigrid
 from quarkstream.solvers.refinement import Refinement, Watcher
 from quarkstream.solvers.rehearsal import launch_everything, rehearse
 from quarkstream.solvers.report import SolveReport
@@ -87,7 +87,7 @@ class Strategy:
             if renew:
                 renew(self.D)
             self.multigrid = self.multigrid or Multigrid.of(self.D)
-            self.multigrid.levels(self.D)
+            self.multigrid.hierarchy.levels(self.D)
         except (ConvergenceError, InputError, MemoryError, np.linalg.LinAlgError) as error:
             if self.solver == "multigrid" and isinstance(error, InputError | MemoryError):
                 raise
@@ -167,7 +167,7 @@ class Strategy:
         if reason is None:
             upkeep.note(refinement.trail, columns, is_stale)
             return True
-        if is_stale or setup.refreshes:
+        if is_stale or setup.hierarchy.refreshes:
             self._set_up(setup.refresh if is_stale else setup.rebuild)
             return False
         if fits(D.lattice, 1.8 * columns * self.column_bytes()) and not self._try(
