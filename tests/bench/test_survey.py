@@ -14,9 +14,9 @@ from quarkstream.cli.app import build_app
 
 NO_LATTICE_WORK = {"alone", "analyse", "divided", "fit_mass", "flow_scales", "gamma_matrix", "get_device", "world"}
 NO_LATTICE_WORK |= {"gradient", "with_rule"}  # they only record
-NO_LATTICE_WORK |= {"analyse_hmc", "linear_map"}
+NO_LATTICE_WORK |= {"analyse_hmc", "fit_levels", "linear_map", "merge_results"}
 THROUGH_A_COMMAND = {"run_hmc", "run_job"}
-OTHER_COMMANDS = {"analyse", "bench", "simulate", "validation"}
+OTHER_COMMANDS = {"analyse", "bench", "merge", "simulate", "validation"}
 
 
 def survey_source():
