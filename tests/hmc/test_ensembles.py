@@ -27,8 +27,8 @@ def mean_of(series):
     return np.mean(series), gamma_method([str(n) for n in range(len(series))])(np.array(series)).error
 
 
-def check(U, gauge, quarks, trajectories, expected):
-    chain = qs.HMC(U, gauge, quarks, seed=1)
+def check(U, gauge, quarks, trajectories, expected, **options):
+    chain = qs.HMC(U, gauge, quarks, seed=1, **options)
     thermalisation, made = len(chain.thermalise()), list(chain.run(trajectories))
     plaquette, weight = mean_of([one.plaquette for one in made]), mean_of([np.exp(-one.delta_h) for one in made])
     acceptance = np.mean([one.accepted for one in made])
@@ -60,11 +60,20 @@ def test_two_flavours(ensembles, name, flavours, trajectories):
 
 @pytest.mark.parametrize(("name", "value"), [("mobius_nf2_4448", "plaquette"), ("mobius_nf1_4448", "plaquette_rhmc")])
 def test_domain_wall_quarks(ensembles, name, value):
+    """With trajectories of length 1, the plaquette's autocorrelation time is about 20."""
     entry = ensembles[name]
     (given,) = entry["quarks"]
     make = partial(qs.Mobius, mass=given["mass"], m5=given["M5"], ls=given["Ls"], b=given["b"], c=given["c"])
     U, gauge = qs.unit_gauge(qs.Lattice(entry["dims_xyzt"])), qs.GaugeAction.named("wilson", entry["gauge"]["beta"])
-    check(U, gauge, {"q": qs.SeaQuark(given["flavours"], make)}, 250, entry["values"][value])
+    check(
+        U,
+        gauge,
+        {"q": qs.SeaQuark(given["flavours"], make)},
+        250,
+        entry["values"][value],
+        length=3.0,
+        thermalisation=20,
+    )
 
 
 def test_two_plus_one_flavours_with_open_boundaries():
