@@ -18,6 +18,7 @@ from quarkstream.kernel.schedule import reachable
 from quarkstream.kernel.trace import Displacement, Trace
 
 _BUDGET = 3200  # operations. The six staples of a link take 2,500.
+_BUDGET_OF_SUMS = 5200  # their adjoints hold no gradients in registers, so two links can share a pass over memory
 _MOSTLY_SHARED = 0.35  # work that adds no more than this share of itself to a kernel joins it, whatever the size
 
 Components = tuple[int, tuple[int, ...]]  # a slot, and components of its element
@@ -94,7 +95,7 @@ def plan(trace: Trace, slots: tuple[int, ...], seeded: tuple[Part, ...], by_pari
                 if by_parity * sum(displacement) % 2 == parity
             }
             if works:
-                _place(kernels, Gather((target,), tuple(works), int(is_shared), parity), works, trace.columns)
+                _place(kernels, Gather((target,), tuple(works), int(is_shared), parity), works, trace)
     last = [Gather(tuple(overwritten), (HERE,), 0, 0)] if overwritten else []
     gathers = [gather._replace(columns=_summed(gather, len(work), trace.columns)) for gather, work, _ in kernels]
     return [tuple(gather) for gather in (*gathers, *last)]
@@ -107,7 +108,7 @@ def _summed(gather: Gather, size: int, columns: int) -> int:
 
 
 def _place(
-    kernels: list[tuple[Gather, set[Any], bool]], new: Gather, works: dict[Displacement, set[Any]], columns: int
+    kernels: list[tuple[Gather, set[Any], bool]], new: Gather, works: dict[Displacement, set[Any]], trace: Trace
 ) -> None:
     whole = set().union(*works.values())
     if len(whole) > _BUDGET and len(works) > 1:
@@ -123,7 +124,10 @@ def _place(
         if not is_open or (gather.columns, gather.parity) != (new.columns, new.parity):
             continue
         size = len(done | whole)
-        if size * (columns if new.columns else 1) <= _BUDGET or size - len(done) <= _MOSTLY_SHARED * len(whole):
+        fits = (
+            size * trace.columns <= _BUDGET if new.columns else size <= (_BUDGET if trace.written else _BUDGET_OF_SUMS)
+        )
+        if fits or size - len(done) <= _MOSTLY_SHARED * len(whole):
             displacements = tuple(dict.fromkeys((*gather.displacements, *new.displacements)))
             joined = gather._replace(targets=gather.targets + new.targets, displacements=displacements)
             kernels[index] = (joined, done | whole, True)
