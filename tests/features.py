@@ -89,7 +89,14 @@ def distillation(U):
     return np.array([space.correlators([each], 5) for each in channels])
 
 
+def trajectory(U):
+    chain = qs.HMC(U, qs.GaugeAction.named("wilson", 5.7), seed=1, length=0.2, thermalisation=3)
+    assert chain.step().accepted
+    return whole(chain.U)
+
+
 FEATURES = {
+    "hmc": lambda U, _: trajectory(U),
     "distillation": lambda U, _: distillation(U),
     "algebra": lambda U, _: algebra(U),
     "random": lambda U, _: np.append(whole(U), whole(qs.noise_source(U.lattice, 3, seed=3))),
