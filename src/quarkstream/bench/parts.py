@@ -28,7 +28,7 @@ _PARTS = {
     "measure.two_point:mesons": "mesons",
     "measure.baryons:nucleon": "nucleon",
     "dirac.wilson:WilsonClover.solve": "solve",
-    "solvers.multigrid.hierarchy:Multigrid.__init__": "multigrid set-up",
+    "solvers.multigrid.setup:Multigrid.__init__": "multigrid set-up",
 }
 
 
