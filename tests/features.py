@@ -127,7 +127,7 @@ FEATURES = {
     "staggered": staggered,
     "mobius": lambda U, _: mobius(U),
     "laplacian-modes": lambda U, _: qs.laplacian_eigenpairs(U, 4).values,
-    "dirac-modes": lambda U, _: qs.normal_eigenpairs(operator(U), 2).values,
+    "dirac-modes": lambda U, _: qs.normal_eigenpairs(operator(U), 2, 1e-7).values,
 }
 
 

@@ -51,6 +51,7 @@ def compare(folder, *names):
     transport = qs.Lattice(DIMS, DEVICE).halos.transport.name
     device = qs.get_device(DEVICE)
     ranks.barrier, device.to_host = watched(ranks.barrier), watched(device.to_host)
+    device.synchronize = watched(device.synchronize)
     for name in names:
         ranks.barrier()
         started = time.monotonic()
