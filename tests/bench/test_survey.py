@@ -61,6 +61,10 @@ def test_a_job_is_split_into_parts_that_add_up_and_make_a_table(tmp_path):
         bench("--tables", tmp_path / "a.json")
 
 
+def test_a_job_has_its_solve_among_its_parts():
+    assert "spectrum: solve" in [row["name"] for row in rows("spectrum")["cases"]]
+
+
 def test_what_does_not_fit_is_listed_and_the_rest_is_timed(monkeypatch):
     monkeypatch.setattr(type(qs.get_device("cpu")), "free_bytes", lambda self: 2**28)
     huge, small = rows("smearing", "--columns", 10_000, "--columns", 1)["cases"]

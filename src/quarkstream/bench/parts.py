@@ -27,7 +27,7 @@ _PARTS = {
     "measure.smearing:gaussian_smear": "quark smearing",
     "measure.two_point:mesons": "mesons",
     "measure.baryons:nucleon": "nucleon",
-    "dirac.wilson:WilsonClover.solve": "solve",
+    "dirac.action:Action.solve": "solve",
     "solvers.multigrid.setup:Multigrid.__init__": "multigrid set-up",
 }
 

@@ -19,6 +19,7 @@ from quarkstream.bench.host import host_rates
 from quarkstream.bench.parts import LOAD, SAVE, timed_parts
 from quarkstream.bench.result import Result
 
+_ADDITIVE = ("seconds", "flops", "bytes", "single_flops")
 _JOB = """
 configurations = '{file}'
 action.csw = {csw}
@@ -53,7 +54,8 @@ def _command(bench: Bench, name: str, *arguments: object, job: str = "") -> Iter
         if part in parts:
             parts[part].host_seconds = 576 * bench.lattice.volume / host_rates(bench.device)[how]
     yield replace(whole, host_seconds=sum(part.host_seconds for part in parts.values()))
-    rest = Result("the rest", whole.seconds - sum(part.seconds for part in parts.values()))
+    left = {key: getattr(whole, key) - sum(getattr(part, key) for part in parts.values()) for key in _ADDITIVE}
+    rest = Result("the rest", **left)
     for result in () if whole.note else (*parts.values(), rest):
         yield replace(result, name=f"{name}: {result.name}", details={"of the job": result.seconds / whole.seconds})
 
