@@ -35,14 +35,3 @@ def counting(work: Work | None = None) -> Iterator[Work]:
         yield work
     finally:
         _counter.reset(token)
-
-
-@contextmanager
-def least_bytes(size: float, useful: float = 1) -> Iterator[None]:
-    """Count `size` bytes for this block: what its task must move, whatever its launches pass between themselves.
-
-    Only the `useful` fraction of its flops counts.
-    """
-    with counting() as work:
-        yield
-    count(useful * work.flops, size, useful * work.single_flops)
