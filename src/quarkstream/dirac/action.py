@@ -33,10 +33,11 @@ from quarkstream.kernel.ir import F32, F64, Type
 from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import ODD, Field, GaugeField
+from quarkstream.lattice.field import SomeField
 from quarkstream.solvers.driver import solve
 from quarkstream.solvers.maps import Adaptor, LinearMap, Shifted
 from quarkstream.solvers.operator import FunctionOperator, Operator, store
-from quarkstream.solvers.space import SomeField, Space
+from quarkstream.solvers.space import Space
 from quarkstream.solvers.system import System
 
 ANTIPERIODIC = (1, 1, 1, -1)

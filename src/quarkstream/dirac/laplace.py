@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 from quarkstream.arguments import check_phases
 from quarkstream.devices import Buffer, Kernel
@@ -12,8 +12,8 @@ from quarkstream.kernel.storage import COLOUR_VECTOR, SPINOR, Layout
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Boundary, Field, GaugeField, Lattice
 from quarkstream.lattice.boundary import Phases
+from quarkstream.lattice.field import SomeField
 
-QuarkField = TypeVar("QuarkField", bound=Field)
 NO_PHASES = (1, 1, 1, 1)
 
 
@@ -55,7 +55,7 @@ def check_laplacian(psi: Field, U: GaugeField) -> None:
         raise InputError(f"{psi!r} must be on all sites of the gauge field's {U.lattice!r}")
 
 
-def laplacian(psi: QuarkField, U: GaugeField, *, boundary: Sequence[complex] = NO_PHASES) -> QuarkField:
+def laplacian(psi: SomeField, U: GaugeField, *, boundary: Sequence[complex] = NO_PHASES) -> SomeField:
     """The Laplacian of a spinor, propagator or colour-vector field on every time slice. No eigenvalue is positive.
 
     `boundary` holds the quarks' phases, as for the Dirac operator.

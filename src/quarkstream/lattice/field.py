@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     Factor: TypeAlias = "ArrayLike | Field"  # a number, one for each column, or a field of numbers
+
+SomeField = TypeVar("SomeField", bound="Field")
 
 
 @cache

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from quarkstream.devices import Buffer, Device, Kernel
-from quarkstream.dirac.laplace import QuarkField
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.storage import REAL
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, Lattice
+from quarkstream.lattice.field import SomeField
 from quarkstream.lattice.ranks import alone
 from quarkstream.measure.projection import SliceSums
 
@@ -53,7 +53,7 @@ class TimeSlices:
         places = whole.device.xp.concatenate([whole.storage_index[time].ravel() for time in mine])
         self._index = Buffer.wrap(self.lattice.sites, REAL, places.take(self.lattice.natural_index.data))
 
-    def take(self, field: QuarkField) -> QuarkField:
+    def take(self, field: SomeField) -> SomeField:
         """The field on these slices, to be read and not changed."""
         if self.lattice is self.whole:
             return field
@@ -61,7 +61,7 @@ class TimeSlices:
         part.read_from(field.data, field.layout, self._index)
         return part
 
-    def embed(self, part: QuarkField, into: QuarkField | None = None) -> QuarkField:
+    def embed(self, part: SomeField, into: SomeField | None = None) -> SomeField:
         """A field on the whole lattice from one that is zero outside these slices, or `into` with them replaced."""
         if self.lattice is self.whole:
             return part

@@ -11,7 +11,6 @@ from quarkstream.arguments import real_number, whole_number
 from quarkstream.devices import Kernel
 from quarkstream.dirac.laplace import (
     NO_PHASES,
-    QuarkField,
     check_laplacian,
     spatial_neighbours,
     spatial_phases,
@@ -22,6 +21,7 @@ from quarkstream.kernel.storage import Element
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, GaugeField
 from quarkstream.lattice.boundary import Phases
+from quarkstream.lattice.field import SomeField
 from quarkstream.lattice.reordering import launch_both_parities
 from quarkstream.measure.checks import check_momenta
 from quarkstream.measure.projection import AT_REST
@@ -65,7 +65,7 @@ def smearing_steps(width: float, steps: int | None = None, allow_unstable: bool 
 
 
 def gaussian_smear(
-    psi: QuarkField,
+    psi: SomeField,
     U: GaugeField,
     width: float,
     steps: int | None = None,
@@ -73,7 +73,7 @@ def gaussian_smear(
     momentum: Sequence[float] = AT_REST,
     boundary: Sequence[complex] = NO_PHASES,
     allow_unstable: bool = False,
-) -> QuarkField:
+) -> SomeField:
     """[1 + width²/(4 steps) Laplacian]^steps psi, for a source or for the sink of a propagator. Not normalised.
 
     `steps` is 3 width² by default, and at least 10. Under 1.5 width² is refused, unless `allow_unstable` is set to
@@ -118,7 +118,7 @@ def _groups_that_fit(psi: Field, times: list[int]) -> list[TimeSlices]:
     return [TimeSlices(lattice, mine[first : first + size]) for first in range(0, len(mine), size)]
 
 
-def _smear(source: QuarkField, links: Field, centre: float, steps: int, report: Callable[[float], None]) -> QuarkField:
+def _smear(source: SomeField, links: Field, centre: float, steps: int, report: Callable[[float], None]) -> SomeField:
     def step(out: Field, psi: Field) -> None:
         launch_both_parities(*_smearing_step.trace(spins_as_columns(out), links, spins_as_columns(psi), centre))
 

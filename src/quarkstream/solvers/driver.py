@@ -8,12 +8,12 @@ from quarkstream.arguments import SOLVERS, check_tol, require_type, whole_number
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F64
 from quarkstream.lattice import Field
+from quarkstream.lattice.field import SomeField
 from quarkstream.solvers.maps import LinearMap
 from quarkstream.solvers.memory import batch_width, require_memory
 from quarkstream.solvers.multigrid.setup import Multigrid
 from quarkstream.solvers.refinement import Refinement
 from quarkstream.solvers.sources import first_solution, source_norms
-from quarkstream.solvers.space import SomeField
 from quarkstream.solvers.strategy import Strategy
 
 

@@ -12,6 +12,7 @@ from quarkstream.devices.memo import Item, Memo, Workspaces
 from quarkstream.errors import InputError
 from quarkstream.kernel.ir import F32, Type
 from quarkstream.lattice import Field, Lattice
+from quarkstream.lattice.field import SomeField
 from quarkstream.solvers.operator import (
     AdjointOperator,
     FieldFunction,
@@ -21,7 +22,7 @@ from quarkstream.solvers.operator import (
     store,
 )
 from quarkstream.solvers.report import SolveReport
-from quarkstream.solvers.space import SomeField, Space
+from quarkstream.solvers.space import Space
 from quarkstream.solvers.system import PlainSystem, System
 
 if TYPE_CHECKING:

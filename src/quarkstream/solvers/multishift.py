@@ -20,12 +20,12 @@ from quarkstream.kernel.algebra import norm2
 from quarkstream.kernel.ir import F16, F32, F64, Type
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, blas
+from quarkstream.lattice.field import SomeField
 from quarkstream.solvers.krylov.lanczos import SHIFTS_TOGETHER, Lanczos, ShiftedSolutions
 from quarkstream.solvers.maps import LinearMap, positive
 from quarkstream.solvers.memory import batch_width, require_memory
 from quarkstream.solvers.report import SolveReport
 from quarkstream.solvers.sources import first_solution, source_norms
-from quarkstream.solvers.space import SomeField
 from quarkstream.solvers.system import Columns, batch_of
 
 _TASK = "multi-shift CG"

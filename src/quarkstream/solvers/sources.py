@@ -11,7 +11,8 @@ from quarkstream.kernel.ir import F64
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import Field, blas
 from quarkstream.lattice.boundary import SliceWeights
-from quarkstream.solvers.space import SomeField, Space
+from quarkstream.lattice.field import SomeField
+from quarkstream.solvers.space import Space
 
 _WILD = 1e10  # a guess that is this many times its source would overflow single precision
 

@@ -1,7 +1,7 @@
 """The vectors that a linear map acts on."""
 
 from math import prod
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from quarkstream.lattice import Field, Lattice, LatticeSites, Spinor
 from quarkstream.lattice.boundary import SliceWeights
 from quarkstream.lattice.random import fill_with_signs
 
-SomeField = TypeVar("SomeField", bound=Field)
 _PARITIES = {None: "all sites", 0: "even sites", 1: "odd sites"}
 
 

@@ -14,11 +14,11 @@ from quarkstream.dirac.mobius.fifth import FifthMatrix
 from quarkstream.kernel.algebra import GAMMA5
 from quarkstream.kernel.ir import F64
 from quarkstream.lattice import Field, blas
+from quarkstream.lattice.field import SomeField
 from quarkstream.solvers import driver
 from quarkstream.solvers.memory import batch_width, require_memory
 from quarkstream.solvers.report import SolveReport
 from quarkstream.solvers.sources import first_solution, source_norms
-from quarkstream.solvers.space import SomeField
 from quarkstream.solvers.strategy import Strategy
 
 if TYPE_CHECKING:

@@ -15,11 +15,11 @@ from quarkstream.errors import ConvergenceError, InputError
 from quarkstream.kernel.ir import F64
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import ODD, Field, blas
+from quarkstream.lattice.field import SomeField
 from quarkstream.solvers.deflation.shifts import solve_shifts
 from quarkstream.solvers.memory import require_memory
 from quarkstream.solvers.report import SolveReport
 from quarkstream.solvers.sources import source_norms
-from quarkstream.solvers.space import SomeField
 
 if TYPE_CHECKING:
     from quarkstream.dirac.staggered.action import Staggered
