@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import numbers
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 from typing import NamedTuple
@@ -229,6 +231,42 @@ def test_parts_of_arrays_that_a_kernel_builds(built):
     assert dict(vars(np.ndarray)) == numpys
 
 
+def test_numbers_are_of_the_types_that_they_stand_for():
+    def kinds(z, n):
+        values, types = (z, z.real, n, n > 1), (complex, float, int, bool, np.complexfloating, numbers.Real)
+        return [isinstance(value, kind) for value in values for kind in types] + [np.isscalar(z)]
+
+    (_, a), expected = batch(1), kinds(np.complex128(1j), 2)
+    out = qs.Field.empty(a.lattice, qs.Element((len(expected),), False))
+    qs.Kernel(lambda x, out, a, c: out.__setitem__(x, kinds(a[x], c[x][0])))(out, a, a.lattice.coordinates)
+    assert np.all(out.to_numpy() == expected)
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_the_adjoint_of_a_numpy_matrix():
+    array, a = batch(1, (3, 3))
+    qs.Kernel(lambda x, a: a.__setitem__(x, np.asmatrix(a[x]).H * np.iscomplexobj([1j])))(a)
+    assert np.array_equal(a.to_numpy(), array[0].conj().swapaxes(-1, -2))
+
+
+def test_numpy_is_as_it_was_for_other_threads_and_after_an_error():
+    def answers():
+        objects = np.array([1j, 2], object)
+        return list(objects.imag), np.iscomplexobj(objects), list(np.array([1j, 2]).imag)
+
+    def attributes():
+        return np.correlate, np.matrix.H, np.ndarray.real, np.ndarray.imag
+
+    def failing(x, a):
+        with ThreadPoolExecutor() as other:
+            raise ArithmeticError(other.submit(answers).result())
+
+    before = attributes()
+    with pytest.raises(ArithmeticError) as raised:
+        qs.Kernel(failing)(batch(1)[1])
+    assert raised.value.args == (answers(),) and attributes() == before
+
+
 def test_assigning_to_part_of_a_site_stores_it():
     @qs.Kernel
     def change(x, a):
@@ -311,6 +349,8 @@ REFUSED = {
     "b[x] = c[x][0] // 0": "zero",
     "b[x] = a[x] * np.iscomplexobj(a[x])": "does not work",
     "b[x] = np.iscomplex(a[x] * np.ones(1))[0]": "does not work",
+    "b[x] = np.correlate([a[x], u[x]], v=(u[x], a[x]))[0]": "correlate does not work",
+    "b[x] = np.isrealobj(np.array([a[x], 1]))": "isrealobj does not work",
     "b[x] = a[x].real & 1": "bit operations",
     "return a[x]": "returns",
     "v = m[x]; v[0] = 1": "never stores",

@@ -12,6 +12,7 @@ import numpy as np
 
 from quarkstream.errors import KernelError
 from quarkstream.kernel.ir import BOOL, F32, F64, U32, Type, widest
+from quarkstream.kernel.lending import class_for_users
 from quarkstream.kernel.numbers import Real
 
 _WORD, _EXACT = 2**32, 2**53
@@ -24,6 +25,7 @@ class Integer(Real):
     """A whole number from `least` to `most`. The node has its lowest 32 bits; where those are too few, see `wide`."""
 
     __slots__ = ("least", "most", "wide")
+    __class__ = class_for_users(lambda _: int)
 
     def __init__(self, word: Real, least: int, most: int, wide: Real | None = None) -> None:
         super().__init__(word.graph, word.node)

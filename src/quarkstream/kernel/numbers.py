@@ -7,6 +7,7 @@ import numpy as np
 
 from quarkstream.errors import KernelError
 from quarkstream.kernel.ir import BOOL, U32, Graph, Node, Type
+from quarkstream.kernel.lending import class_for_users
 from quarkstream.kernel.tensor import as_tensor, numpy_function
 
 _PLAIN = (int, float, np.integer, np.floating, np.bool_)
@@ -46,6 +47,7 @@ class Real:
     """
 
     __slots__ = ("graph", "node", "sign")
+    __class__ = class_for_users(lambda number: {BOOL: bool, U32: np.uint32}.get(number.type, np.float64))
     __array_wrap__ = staticmethod(as_tensor)
 
     def __init__(self, graph: Graph, node: Node, sign: int = 1) -> None:
@@ -298,6 +300,7 @@ class Complex:
     """A complex number inside a kernel. Each part is a Real or a plain constant."""
 
     __slots__ = ("imag", "real")
+    __class__ = class_for_users(lambda _: np.complex128)
     __array_wrap__ = staticmethod(as_tensor)
     __array_function__ = numpy_function
 

@@ -1,10 +1,6 @@
 """The arrays of symbolic numbers that kernels compute with."""
 
-import ctypes
-import gc
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +8,7 @@ import numpy as np
 from quarkstream.errors import KernelError
 
 # These go by the dtype, and so would take the entries for finite real numbers.
-_MISLED_BY_OBJECTS = {
+MISLED_BY_OBJECTS: set[Any] = {
     *(np.iscomplex, np.iscomplexobj, np.isrealobj, np.nan_to_num, np.real_if_close, np.correlate, np.cov, np.angle)
 }
 _PLAIN_ARRAY = np.empty(0)
@@ -27,7 +23,7 @@ def as_tensor(array: Any, context: Any = None, return_scalar: bool = False) -> A
 
 def numpy_function(_: Any, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
     """The `__array_function__` of symbolic numbers and their arrays."""
-    if function in _MISLED_BY_OBJECTS:
+    if function in MISLED_BY_OBJECTS:
         raise KernelError(f"np.{function.__name__} does not work on a kernel's numbers")
     return as_tensor(_PLAIN_ARRAY.__array_function__(function, (np.ndarray,), arguments, keywords))
 
@@ -54,40 +50,3 @@ class Tensor(np.ndarray[Any, Any]):
     @property  # type: ignore[misc]
     def imag(self) -> Any:
         return np.frompyfunc(lambda z: z.imag, 1, 1)(self)
-
-
-_lending = threading.RLock()
-
-
-def _lent(name: str, original: Any) -> property:
-    """Tensor's attribute for this thread's object arrays, and NumPy's for all else."""
-    thread = threading.get_ident()
-
-    def get(array: np.ndarray) -> Any:
-        is_symbolic = array.dtype == object and threading.get_ident() == thread
-        return getattr(array.view(Tensor), name) if is_symbolic else original.__get__(array)
-
-    return property(get, original.__set__)
-
-
-@contextmanager
-def parts_of_plain_arrays() -> Iterator[None]:
-    """In this block, `np.array([z, w])` has a right `real` and `imag` too.
-
-    NumPy has no hook through which entries can choose the class of their array, or see these attributes being read.
-    So the attributes themselves are replaced, and put back afterwards.
-    """
-    (attributes,) = gc.get_referents(vars(np.ndarray))
-
-    def install(parts: dict[str, Any]) -> None:
-        attributes.update(parts)
-        ctypes.pythonapi.PyType_Modified(ctypes.py_object(np.ndarray))
-
-    with _lending:
-        originals = {name: attributes[name] for name in ("real", "imag")}
-        lent = {name: _lent(name, original) for name, original in originals.items()}
-        try:
-            install(lent)
-            yield
-        finally:
-            install(originals)

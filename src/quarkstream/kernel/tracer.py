@@ -11,10 +11,10 @@ from quarkstream.errors import KernelError
 from quarkstream.kernel.arrays import Effects, Site, TracedArray
 from quarkstream.kernel.hazards import inspect
 from quarkstream.kernel.ir import U32, Graph, Node, Type
+from quarkstream.kernel.lending import lent_to_users
 from quarkstream.kernel.numbers import Complex, Real
 from quarkstream.kernel.schedule import reachable, schedule
 from quarkstream.kernel.storage import Storage
-from quarkstream.kernel.tensor import parts_of_plain_arrays
 from quarkstream.kernel.trace import Trace
 
 __all__ = ["Constants", "Group", "Number", "Signature", "Site", "Slot", "TracedArray", "refuse_in_kernel", "trace"]
@@ -72,7 +72,7 @@ def trace(signature: Signature, is_users: bool = False) -> Trace:
     functions = [signature.function, *(argument for argument in signature.arguments if callable(argument))]
     name = "+".join(getattr(function, "__name__", "kernel").strip("_") for function in functions)
     graph = Graph(signature.precision, signature.columns, signature.registers)
-    with parts_of_plain_arrays() if is_users else nullcontext():
+    with lent_to_users() if is_users else nullcontext():
         outputs = _run(name, signature, graph)
         again = _run(name, signature, graph) if is_users else outputs
     if is_users and (again != outputs or not all(map(graph.__contains__, reachable(outputs)))):
