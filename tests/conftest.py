@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import oracle
 import pytest
 
 import quarkstream as qs
@@ -46,6 +47,27 @@ def cli(capsys):
         return json.loads(out) if "--json" in arguments else out
 
     return run
+
+
+@pytest.fixture
+def two_fields(request, tmp_path, monkeypatch):
+    """A working folder with the gauge files c.0 and c.1, of the test module's DIMS."""
+    monkeypatch.chdir(tmp_path)
+    for seed in range(2):
+        qs.save_gauge(f"c.{seed}", qs.GaugeField.from_numpy(oracle.links(request.module.DIMS, seed, 0.3), "cpu"))
+
+
+@pytest.fixture
+def solves(monkeypatch):
+    """The mass and tolerance of each solve of a Wilson quark."""
+    calls, solve = [], qs.WilsonClover.solve
+
+    def counted(D, source, tol=1e-10, *given, **options):
+        calls.append((D.mass, tol))
+        return solve(D, source, tol, *given, **options)
+
+    monkeypatch.setattr(qs.WilsonClover, "solve", counted)
+    return calls
 
 
 @pytest.fixture(scope="session")

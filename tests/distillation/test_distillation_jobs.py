@@ -30,19 +30,7 @@ GROWN = (
     JOB.replace("[1]", "[4, 1]").replace('["meson(d, u, gx)",', '["meson(d, u, gx*gt)", "meson(d,  u, gx)",') + SCALAR
 )
 
-
-@pytest.fixture(autouse=True)
-def fields(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for seed in range(2):
-        qs.save_gauge(f"c.{seed}", qs.GaugeField.from_numpy(oracle.links(DIMS, seed, 0.3), "cpu"))
-
-
-@pytest.fixture
-def solves(monkeypatch):
-    calls, solve = [], qs.WilsonClover.solve
-    monkeypatch.setattr(qs.WilsonClover, "solve", lambda *given, **options: calls.append(1) or solve(*given, **options))
-    return calls
+pytestmark = pytest.mark.usefixtures("two_fields")
 
 
 def run(text, name="job"):

@@ -23,25 +23,7 @@ measure = { hadrons = ["pion"], momenta = [[0, 0, 0]] }
 """
 CURRENT = 'three_point.v = { hadron = "pion", quark = "l", source = "s", separations = [2], currents = ["gt"] }\n'
 
-
-@pytest.fixture(autouse=True)
-def fields(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for seed in range(2):
-        qs.save_gauge(f"c.{seed}", qs.GaugeField.from_numpy(oracle.links(DIMS, seed, 0.3), "cpu"))
-
-
-@pytest.fixture
-def solves(monkeypatch):
-    """The mass and tolerance of each."""
-    calls, solve = [], qs.WilsonClover.solve
-
-    def counted(D, source, tol=1e-10, **options):
-        calls.append((D.mass, tol))
-        return solve(D, source, tol, **options)
-
-    monkeypatch.setattr(qs.WilsonClover, "solve", counted)
-    return calls
+pytestmark = pytest.mark.usefixtures("two_fields")
 
 
 def run(text, name="job"):

@@ -1,7 +1,8 @@
 """The energy density and topological charge, from the traceless clover field strength."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,8 @@ def _densities(x: Site, U: Any, plaquettes: Any, totals: Any) -> None:
         clovers.add(*side)
 
 
-class Readings(NamedTuple):
+@dataclass(frozen=True)
+class Readings:
     """Each has a row for each reading of a `Meter`. The last three also have an axis of time slices."""
 
     spatial_energy: np.ndarray
@@ -66,6 +68,10 @@ class Readings(NamedTuple):
     energy_by_slice: np.ndarray | None = None
     charge_by_slice: np.ndarray | None = None
     plaquette_energy_by_slice: np.ndarray | None = None
+
+    @property
+    def energy(self) -> np.ndarray:
+        return np.asarray(self.spatial_energy + self.temporal_energy)
 
 
 class Meter:
@@ -125,8 +131,7 @@ def energy_density(U: GaugeField, margin: int | None = None) -> float:
 
     On an open field it leaves out `margin` time slices at each end: by default a quarter of all.
     """
-    readings = _read_once(U, "the energy density", margin)
-    return float(readings.spatial_energy[0] + readings.temporal_energy[0])
+    return float(_read_once(U, "the energy density", margin).energy[0])
 
 
 def topological_charge(U: GaugeField) -> float:

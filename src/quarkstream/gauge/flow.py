@@ -10,7 +10,7 @@ from quarkstream import progress
 from quarkstream.arguments import real_number, whole_number
 from quarkstream.devices import Program
 from quarkstream.errors import InputError
-from quarkstream.gauge.clover_density import Meter
+from quarkstream.gauge.clover_density import Meter, Readings
 from quarkstream.gauge.descent import LARGEST_LOOP, Memory, plaquette_step, symanzik_step
 from quarkstream.gauge.directions import ALL_DIRECTIONS
 from quarkstream.gauge.links import Links, check_gauge, join, split
@@ -28,9 +28,9 @@ _STEPS_QUEUED = 8
 _REFERENCE = 0.3
 
 
-@dataclass(frozen=True)
-class Flow:
-    """The flowed field, and measurements at each `time` from 0. Everything is in lattice units.
+@dataclass(frozen=True, kw_only=True)
+class Flow(Readings):
+    """The flowed field, and `energy`, its two parts and `charge` at each `time` from 0, in lattice units.
 
     On an open field, E is the mean over the central time slices. The arrays by slice have axes [flow time, t], and
     are None unless they were measured: E is a slice's mean, from clovers or from plaquettes, and Q its sum.
@@ -38,16 +38,6 @@ class Flow:
 
     U: GaugeField
     time: np.ndarray
-    spatial_energy: np.ndarray
-    temporal_energy: np.ndarray
-    charge: np.ndarray
-    energy_by_slice: np.ndarray | None = None
-    charge_by_slice: np.ndarray | None = None
-    plaquette_energy_by_slice: np.ndarray | None = None
-
-    @property
-    def energy(self) -> np.ndarray:
-        return np.asarray(self.spatial_energy + self.temporal_energy)
 
     @property
     def t0(self) -> float | None:
@@ -127,7 +117,7 @@ def gradient_flow(
     meter.measure(links := flowing.links, flowing.plaquettes)
     meter.read()
     del flowing  # frees its memory for the result
-    return Flow(join(U.like(), links), times[measured], *meter.readings())
+    return Flow(U=join(U.like(), links), time=times[measured], **vars(meter.readings()))
 
 
 class _Flowing:
