@@ -215,6 +215,22 @@ def test_reweighting_files_with_decimal_commas_or_no_factors(tmp_path):
         qs.analyse(path, reweight=factors)
 
 
+def test_reweighting_goes_by_the_numbers_in_the_names(tmp_path):
+    rows, names = np.outer([1, 2, 3], [4, 2, 1, 2.0]), ["c.001.lime", "c.050.lime", "c.977.lime"]
+    path, factors = write(tmp_path / "r.h5", {"correlators/pion": rows}, names=names), tmp_path / "w.txt"
+    for style in ("%.18e", "%04d"):
+        np.savetxt(factors, [(n, n + 1) for n in range(1000)], style)
+        assert qs.analyse(path, reweight=factors).plaquette == qs.analyse(path, reweight=[2, 51, 978]).plaquette
+    for text, cause in {
+        "1 1\n2 1\n3 1": "no .* for c.050",
+        "1,\n50,\n977,": "no factor",
+        "1 1\n50 nan\n977 1": "finite",
+    }.items():
+        factors.write_text(text)
+        with pytest.raises(qs.InputError, match=cause):
+            qs.analyse(path, reweight=factors)
+
+
 def test_the_margin_of_an_open_ensembles_scales_is_chosen_in_the_analysis(tmp_path):
     time, profile = np.linspace(0, 2, 21), np.array([0, 4, 2, 1, 1, 2, 4, 0]) * 0.3
     energy = np.ones((1, 21, 1)) * profile

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 
@@ -14,12 +15,28 @@ from quarkstream.workflow.analysis.data import Data
 Factors = str | os.PathLike[str] | Mapping[str, float] | Sequence[float] | np.ndarray
 
 
+def _key(name: object) -> str:
+    """One spelling of a name or a whole number, which np.savetxt writes as 1.000e+01."""
+    with suppress(ValueError):
+        if (number := float(str(name))).is_integer():
+            return str(int(number))
+    return ensemble.normal_path(str(name))
+
+
+def _number_in(name: str, chain: str) -> str:
+    """Not the results' own `number`, which becomes 1, 2, 3 where these are uneven."""
+    before, _, after = chain.partition("*")
+    return name.removeprefix(before).removesuffix(after)
+
+
 def _read(path: Path) -> Mapping[str, float] | list[float]:
     """Each line has a factor, after the configuration's name or number if that is given."""
     named, plain = dict[str, float](), list[float]()
     with naming(path):
         for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-            line = line.partition("#")[0]
+            line = line.partition("#")[0].strip()
+            if line.strip(",;").isdecimal() and line.endswith((",", ";")):
+                raise InputError(f"line {number} has no factor after {line.strip(',;')}")
             line = line.replace(",", ".").replace(";", " ") if ";" in line else line.replace(",", " ")
             if not (words := line.rsplit(maxsplit=1)):
                 continue
@@ -31,8 +48,10 @@ def _read(path: Path) -> Mapping[str, float] | list[float]:
                 raise InputError(f"line {number} must end in a number, not {words[-1]!r:.40}") from None
             if len(words) == 1:
                 plain.append(factor)
-            elif named.setdefault(ensemble.normal_path(words[0].strip().strip('"')), factor) != factor:
+            elif (name := _key(words[0].strip().strip('"'))) in named and named[name] != factor:
                 raise InputError(f"line {number} gives {words[0].strip()} a second factor")
+            else:
+                named[name] = factor
         if not (named or plain):
             raise InputError("no line ends in a reweighting factor")
         if named and plain:
@@ -42,8 +61,9 @@ def _read(path: Path) -> Mapping[str, float] | list[float]:
 
 def _by_name(factors: Mapping[str, float], names: list[str]) -> list[float]:
     """By the whole names, else by those without folders, else by numbers, if those tell the configurations apart."""
-    spellings = [names, [PurePath(name).name for name in names], list(map(str, ensemble.chains(names)[1]))]
-    factors = {str(key): value for key, value in factors.items()}
+    numbers = map(_number_in, names, ensemble.chains(names)[0])
+    spellings = [list(map(_key, keys)) for keys in (names, [PurePath(name).name for name in names], numbers)]
+    factors = {_key(key): value for key, value in factors.items()}
     distinct = (keys for keys in spellings if len(set(keys)) == len(keys))
     keys = max(distinct, key=lambda keys: sum(key in factors for key in keys), default=names)
     for name, key in zip(names, keys):
