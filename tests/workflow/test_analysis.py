@@ -73,6 +73,14 @@ def test_streams_are_not_interleaved(tmp_path, style):
     assert fit.error / qs.fit_mass(samples, window=(3, 16)).error == pytest.approx(3, rel=0.2)
 
 
+@pytest.mark.parametrize("style", ["run{s}/cfg_{n}", "run{s}n{n}", "cfg_{n}_s{s}"])
+def test_more_streams_than_fields_in_each(style):
+    random = np.random.default_rng(1)
+    series = np.repeat(random.normal(size=100), 9)  # so the error is that of 100 samples
+    names = [style.format(s=s, n=10 * n) for s in range(100) for n in range(9)]
+    assert gamma_method(names)(series).error == pytest.approx(series.std() / 10, rel=0.25)
+
+
 def test_streams_that_disagree_widen_the_error():
     series = np.random.default_rng(0).normal(size=60) + np.repeat([-2, 2], 30)
     assert gamma_method([f"{s}{n}" for s in "ab" for n in range(30)])(series).error > 0.6

@@ -58,11 +58,12 @@ def find(patterns: Sequence[str], folder: Path, own: Sequence[Path], measured: S
     return sorted(found.values(), key=natural_order)
 
 
-def chains(names: Sequence[str]) -> tuple[list[str], list[int]]:
+def chains(names: Sequence[str], by_second: bool = False) -> tuple[list[str], list[int]]:
     """Each file's chain, and its number there.
 
     Of the numbers in a name, the one that varies most counts along the chain, and the rest of the name is the chain's.
     Files that this leaves alone form one chain. Numbers that are uneven by more than a few gaps become 1, 2, 3.
+    `by_second` counts by the number that varies next most, which is right for many short chains.
     """
     alike = defaultdict(list)
     for name in sorted(names, key=natural_order):
@@ -70,7 +71,9 @@ def chains(names: Sequence[str]) -> tuple[list[str], list[int]]:
         alike[tuple(parts[::2])].append(parts)
     members: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
     for group in alike.values():
-        counter = max(range(1, len(group[0]), 2), key=lambda i: (len({parts[i] for parts in group}), i), default=0)
+        ranked = sorted(((len({parts[i] for parts in group}), i) for i in range(1, len(group[0]), 2)), reverse=True)
+        others = [i for values, i in ranked[1:] if values > 1 and by_second]
+        counter = others[0] if others else ranked[0][1] if ranked else 0
         for parts in group:
             chain = "".join([*parts[:counter], "*", *parts[counter + 1 :]])
             members[chain].append((int(parts[counter]) if counter else 0, "".join(parts)))
