@@ -253,3 +253,14 @@ def test_loose_solves_with_a_few_exact_ones_have_no_bias():
 
     assert pull(estimates - results["correlators/pion.l-l.all.point"][0]) < 3
     assert pull(estimates - at_same_sites) < 3 and pull(uncorrected - at_same_sites) > 10
+
+
+def test_a_shifted_copy_does_not_get_the_kept_propagators_of_its_original():
+    links = oracle.links(DIMS, 0, 0.3)
+    for name, shift in {"n.0": 0, "n.1": 0, "n.2": 1}.items():
+        qs.save_gauge(name, qs.GaugeField.from_numpy(np.roll(links, shift, axis=1), "cpu"), "nersc")
+    job = JOB.replace("c.*", "n.*")
+    with pytest.raises(qs.InputError, match=r"n\.0 and n\.2 are different fields"):
+        run(job.replace("sinks", "keep = true, sinks"))
+    pions = run(job)["correlators/pion.l-l.s.point"]
+    assert np.array_equal(pions[0], pions[1]) and not np.allclose(pions[0], pions[2])

@@ -333,6 +333,8 @@ def test_additions_of_any_type_block_neither_the_job_nor_its_analysis(job, calls
     with h5py.File(output := job.with_suffix(".h5"), "r+") as file:
         file.create_dataset("configurations/lists", (5,), h5py.vlen_dtype("i4"))[1] = [1, 2]
         file["correlators/remark"], file["correlators/mass"] = list("abcde"), np.arange(5.0)
+        file["best"], file["all"] = file[PION], file["correlators"]  # second names, which sort before ours
+    assert list(qs.analyse(output).fits) == [PION.partition("/")[2]]
     save(job.parent / "cönf s/c.13", 13)
     assert len(qs.run_job(job).measured) == 1
     qs.merge_results([output, output], output)

@@ -27,6 +27,17 @@ def reading_hdf5(path: Path) -> Iterator[Any]:
             raise InputError(f"the file is not HDF5, or is truncated or corrupt ({error})") from None
 
 
+def items_by_name(group: Any, prefix: str = "", above: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """All that lies in a group, under each of its names. h5py's `visititems` gives only the first name."""
+    import h5py
+
+    for name in group:
+        if isinstance(group.get(name, getlink=True), h5py.HardLink):
+            yield prefix + name, (item := group[name])
+            if isinstance(item, h5py.Group) and item not in above:
+                yield from items_by_name(item, f"{prefix}{name}/", (*above, item))
+
+
 def _outline(arrays: tuple[tuple[str, np.dtype, tuple[int, ...]], ...]) -> tuple[bytes, list[int | None]]:
     """A file with room for arrays of these names, types and shapes, and where each starts if it is not empty.
 

@@ -1,5 +1,6 @@
 """Finds what is left of a job, and refuses what cannot be done, before any solve."""
 
+import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -47,7 +48,15 @@ def plan(job: Job, path: Path, store: Store, tell: Tell) -> tuple[list[Task], st
         else:
             cause = f"its lattice is {show_dims(readings[0])}, but the ensemble's is {show_dims(usual[0])}"
             tell(Outcome(task.name, "failed", cause))
-    _check_disk(job.placed(largest, boundary or "periodic"), usual[0], tasks)
+    job = job.placed(largest, boundary or "periodic")
+    fresh = {
+        "configurations/dims": usual[0],
+        "configurations/boundary": "periodic",
+        "configurations/checksum": "unread",
+    }
+    if kept_bytes := sum(missing_files(job, fresh).values()):
+        _check_disk(job, kept_bytes, tasks)
+        _check_checksums_differ(job, path.parent, names)
     return tasks, boundary
 
 
@@ -115,10 +124,26 @@ def _former_name(file: Path, job: Job, lost: Mapping[str, Record]) -> str | None
     return None
 
 
-def _check_disk(job: Job, dims: Sequence[int], tasks: Sequence[Task]) -> None:
-    fresh = {"configurations/dims": dims, "configurations/boundary": "periodic", "configurations/checksum": "unread"}
-    each = sum(missing_files(job, fresh).values())
-    needed = each and sum(sum(missing_files(job, task.known).values()) if task.known else each for task in tasks)
+def _check_checksums_differ(job: Job, folder: Path, names: Sequence[str]) -> None:
+    """Kept files go by the checksum. NERSC's is a plain sum, which a field shares with its shifted copies."""
+    seen: dict[object, tuple[str, bytes]] = {}
+    for name in names:
+        try:
+            header = read_headers(folder / name, job.dims, "nersc")[0]
+            with (folder / name).open("rb") as file:
+                first_link = os.pread(file.fileno(), 48, header.offset)
+        except (InputError, OSError):
+            continue
+        other, its_link = seen.setdefault(header.checksum or name, (name, first_link))
+        if its_link != first_link:
+            raise InputError(
+                f"{other} and {name} are different fields with one NERSC checksum, by which kept files are found: "
+                "convert one of them to ILDG"
+            )
+
+
+def _check_disk(job: Job, each: int, tasks: Sequence[Task]) -> None:
+    needed = sum(sum(missing_files(job, task.known).values()) if task.known else each for task in tasks)
     if needed:
         target = Path(job.propagators or "").absolute()
         nearest = next(folder for folder in (target, *target.parents) if folder.exists())

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from quarkstream.errors import InputError, QuarkstreamError, naming
-from quarkstream.io.hdf5 import hdf5_bytes, reading_hdf5
+from quarkstream.io.hdf5 import hdf5_bytes, items_by_name, reading_hdf5
 from quarkstream.io.load import GaugeReader
 from quarkstream.lattice.ranks import alone
 from quarkstream.workflow.ensemble import chains, natural_order
@@ -67,13 +67,10 @@ def open_parameters(file: Any, formats: tuple[str, ...] = (FORMAT,)) -> dict[str
 def read_columns(file: Any, is_wanted: Callable[[str], bool]) -> dict[str, Any]:
     """The datasets of an open file that have a row for each configuration."""
     columns, count = {}, len(file["configurations/file"])
-
-    def visit(key: str, item: Any) -> None:
+    for key, item in items_by_name(file):
         if is_wanted(key) and (getattr(item, "shape", None) or ())[:1] == (count,):
             is_text = item.ndim == 1 and isinstance(item[0], bytes)
             columns[key] = list(map(os.fsdecode, item[()])) if is_text else item[()]
-
-    file.visititems(visit)
     columns.setdefault("configurations/boundary", ["periodic"] * count)  # as version 1 took every field to be
     return columns
 
