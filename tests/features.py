@@ -95,8 +95,18 @@ def trajectory(U):
     return whole(chain.U)
 
 
+def dynamical_trajectory(U):
+    quarks = {"q": qs.SeaQuark(2, lambda V: qs.WilsonClover(V, mass=2.0, csw=1.2), 0.1, 1)}
+    levels = qs.Level(("q.0", "q.site"), 1, "leapfrog"), qs.Level(("gauge",))
+    plan = qs.Plan(levels, {"q": qs.Splitting(tolerances=(1e-10,))})
+    chain = qs.HMC(U, qs.GaugeAction.named("wilson", 5.7), quarks, seed=1, length=0.02, thermalisation=3, plan=plan)
+    assert chain.step().accepted
+    return whole(chain.U)
+
+
 FEATURES = {
     "hmc": lambda U, _: trajectory(U),
+    "sea-quarks": lambda U, _: dynamical_trajectory(U),
     "distillation": lambda U, _: distillation(U),
     "algebra": lambda U, _: algebra(U),
     "random": lambda U, _: np.append(whole(U), whole(qs.noise_source(U.lattice, 3, seed=3))),
