@@ -130,3 +130,17 @@ def test_a_small_field_is_repeated_and_opened_alike_on_any_ranks(tmp_path):
 )
 def test_mistakes_are_named(cli, tmp_path, top, tables, cause):
     assert cause in cli("hmc", run_file(tmp_path, 1, top, tables), fails=True)
+
+
+def test_an_automatic_thermalisation_goes_on_where_it_stopped(tmp_path):
+    def stop(row):
+        if row["number"] == 25:
+            raise KeyboardInterrupt
+
+    whole, cut = (run_file(tmp_path, 2, name=name) for name in ("whole", "cut"))
+    for path in (whole, cut):
+        path.write_text(path.read_text().replace("thermalisation = 8\n", ""))
+    with pytest.raises(KeyboardInterrupt):
+        qs.run_hmc(cut, show=stop)
+    expected, found = qs.run_hmc(whole), qs.run_hmc(cut)
+    assert chain_of(found) == chain_of(expected) and found.thermalisation == expected.thermalisation >= 40

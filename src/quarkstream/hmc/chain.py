@@ -19,7 +19,8 @@ from quarkstream.hmc.dynamics import Dynamics
 from quarkstream.hmc.phase_space import Draws
 from quarkstream.hmc.plan import Plan
 from quarkstream.hmc.quarks import SeaQuark
-from quarkstream.hmc.tuner import Tuner, has_settled
+from quarkstream.hmc.settling import flowed_energy, has_settled, repeats
+from quarkstream.hmc.tuner import Tuner
 from quarkstream.lattice import GaugeField
 
 # In equilibrium dH < -30 has a probability below 1e-13. Refusing both signs alike keeps detailed balance.
@@ -64,7 +65,8 @@ class State:
     thermalised_after: int | None = None
     plan: Plan | None = None
     tuner: Tuner | None = None
-    plaquettes: tuple[float, ...] = ()  # during thermalisation
+    plaquettes: tuple[float, ...] = ()  # these two during an automatic thermalisation
+    flowed_energies: tuple[float, ...] = ()
     rejections: int = 0  # in a row
     huge: int = 0
 
@@ -73,7 +75,7 @@ class HMC:
     """A chain from the field U, whose boundary it keeps. `step` makes a trajectory, and `U` is the latest field.
 
     The first `thermalisation` trajectories tune the `plan` for this `acceptance`, unless one is given. By default they
-    go on until the plaquette has settled. `length` is in openQCD's units.
+    are long ones, and go on until the field has settled. `length` is in openQCD's units.
     """
 
     def __init__(
@@ -152,7 +154,10 @@ class HMC:
         value = plaquette(U)
         state = replace(state, done=state.done + 1, plan=plan, tuner=None, rejections=rejections, huge=huge)
         if thermalising:
-            state = self._thermalising(state, tuner, delta_h, value, warming_up)
+            if tuner and not warming_up:
+                tuner = tuner.after(plan, delta_h, state.done)
+                plan = tuner.steps(plan)
+            state = self._settling(replace(state, plan=plan, tuner=tuner), U, value)
         self.U, self.state, self._watched = U, state, state.plan
         iterations = {term.name: term.iterations for term in self.dynamics.terms if term.solves}
         number, seconds = state.done if thermalising else self.trajectories, time.perf_counter() - started
@@ -186,25 +191,26 @@ class HMC:
         self.dynamics.follow(plan, self.length)
         return U, plan, tuner
 
-    def _thermalising(self, state: State, tuner: Tuner | None, delta_h: float, value: float, early: bool) -> State:
-        assert state.plan
-        plan, plaquettes = state.plan, (*state.plaquettes, value)
-        if tuner and not early:
-            tuner = tuner.after(plan, delta_h, state.done)
-            plan = tuner.steps(plan)
-        if has_settled(plaquettes) if self.thermalisation is None else state.done >= self.thermalisation:
-            return replace(state, plan=plan, plaquettes=(), thermalised_after=state.done)
-        return replace(state, plan=plan, plaquettes=plaquettes, tuner=tuner)
+    def _settling(self, state: State, U: GaugeField, value: float) -> State:
+        """After a trajectory of thermalisation, which has led to U with this plaquette."""
+        if self.thermalisation is None:
+            plaquettes, energies = (*state.plaquettes, value), (*state.flowed_energies, flowed_energy(U))
+            if not has_settled(plaquettes, energies):
+                return replace(state, plaquettes=plaquettes, flowed_energies=energies)
+        elif state.done < self.thermalisation:
+            return state
+        return replace(state, tuner=None, plaquettes=(), flowed_energies=(), thermalised_after=state.done)
 
     def _evolve(self, U: GaugeField, plan: Plan, draws: Draws, notes: list[str], limit: float) -> tuple[float, Plan]:
         """dH, and the plan with any wider ranges. Every try has the same random numbers, and so the same trajectory."""
         dynamics, failure = self.dynamics, None
+        is_settling = self.thermalisation is None and not self.is_thermalised
         for _ in range(_RETRIES):
             dynamics.begin(U)
             dynamics.follow(_surer(plan) if failure else plan, self.length)
             try:
                 before = dynamics.draw(draws)
-                dynamics.integrate()
+                dynamics.integrate(repeats(self.length) if is_settling else 1)
                 if abs(delta_h := _difference(dynamics.energies(), before)) >= limit:
                     return delta_h, plan
                 wider, was_covered = dynamics.covering(plan)

@@ -107,12 +107,12 @@ class Dynamics:
         with self.timing("action"):
             return [self.space.kinetic_energy(), *(term.action() for term in self.terms)]
 
-    def integrate(self) -> None:
-        self.forces = {}
-        for done, (part, stretch) in enumerate(self._stretches, 1):
+    def integrate(self, repeats: int = 1) -> None:
+        self.forces, stretches = {}, self._stretches * repeats
+        for done, (part, stretch) in enumerate(stretches, 1):
             with self.timing(part):
                 stretch()
-            progress.report("trajectory", done / len(self._stretches))
+            progress.report("trajectory", done / len(stretches))
 
     def _prepare(self, plan: Plan, length: float) -> Iterator[tuple[str, Callable[[], None]]]:
         """What lies between two kicks that solve is recorded, and equal stretches share their recording."""

@@ -1,12 +1,9 @@
-"""Chooses the plan during thermalisation, and says when that is over."""
+"""Chooses the plan during thermalisation."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import isfinite
-
-import numpy as np
 
 from quarkstream import progress
 from quarkstream.hmc import model
@@ -17,8 +14,7 @@ from quarkstream.hmc.probing import Probe, probe
 from quarkstream.hmc.splitting import best_splitting
 
 # Terms are probed after these numbers of trajectories, and an automatic thermalisation ends at one of them.
-STAGES = (0, 4, 10, 20, 35, 60, 100, 150, 220, 320, 460, 650, 1000)
-_LEAST_AUTOMATIC = 60
+STAGES = (0, 4, 10, 20, 40, 60, 90, 120, 160, 220, 300, 400, 550, 750, 1000)
 _TRIAL = 20  # trajectories in which the last choice of levels is tried, if there are enough
 _SAMPLES, _KEPT = 40, 6  # of dH: at most, and from before the latest probes
 _MARGIN = 0.85  # on the spread: a few dozen trajectories tell it only so well
@@ -68,13 +64,3 @@ class Tuner:
     def steps(self, plan: Plan) -> Plan:
         """The same levels, with the steps that the latest trajectories call for."""
         return replace(plan, levels=model.fewest_steps(plan.levels, self.probes, self.length, self.allowed))
-
-
-def has_settled(plaquettes: Sequence[float]) -> bool:
-    """At the end of a stage: whether the plaquette drifts less in the last half of the run than it fluctuates."""
-    if len(plaquettes) < _LEAST_AUTOMATIC or len(plaquettes) not in STAGES:
-        return False
-    values = np.asarray(plaquettes[len(plaquettes) // 2 :])
-    time = np.linspace(0, 1, len(values))
-    line = np.polynomial.Polynomial.fit(time, values, 1)
-    return len(plaquettes) == STAGES[-1] or bool(abs(line(1) - line(0)) <= 2 * np.std(values - line(time)))

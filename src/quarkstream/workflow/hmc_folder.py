@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +45,12 @@ def _without_none(plain: Any) -> Any:
 
 def state_from(plain: dict[str, Any]) -> State:
     if tuner := plain["tuner"]:
-        tuner = Tuner(
-            **tuner | {"probes": tuple(Probe(**one) for one in tuner["probes"]), "ratios": tuple(tuner["ratios"])}
-        )
-    values: dict[str, Any] = plain | {"plan": plan_from(plain["plan"]), "tuner": tuner}
-    return replace(State(**values), plaquettes=tuple(plain["plaquettes"]))
+        tuner = Tuner(**_with_tuples(tuner | {"probes": [Probe(**one) for one in tuner["probes"]]}))
+    return State(**_with_tuples(plain | {"plan": plan_from(plain["plan"]), "tuner": tuner}))
+
+
+def _with_tuples(plain: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in plain.items()}
 
 
 class Folder:
