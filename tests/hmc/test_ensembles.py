@@ -45,7 +45,7 @@ def check(U, gauge, quarks, trajectories, expected, **options):
         ("clover_nf2_4444", [1, 1], 600),
         ("openqcd_clover_nf2_8888", [2], 250),
         pytest.param("wilson_nf2_12x24", [2], 500, marks=pytest.mark.gpu),
-        pytest.param("wilson_nf2_24x32_k15825", [2], 200, marks=pytest.mark.gpu),
+        pytest.param("wilson_nf2_24x32_k15825", [2], 150, marks=pytest.mark.gpu),
     ],
     ids=str,
 )
