@@ -3,6 +3,7 @@
 import functools
 import itertools
 import numbers
+import shelve
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -96,10 +97,19 @@ def changing():
         return RHO
 
     disguised.__module__ = "quarkstream.gauge"
+    each, ufunc = np.vectorize(lambda n: n * RHO), np.frompyfunc(lambda n: n * RHO, 1, 1)
+    polynomial, table = np.polynomial.Polynomial([2.0]), {"c": 2.0}
+    closed, values = shelve.Shelf({}), table.values()
+    closed.close()
     return {
         "global": (read_rho, rho),
         "global of a callee": (lambda: sum(read_rho() for _ in range(1)), rho),
         "global of a method": (Term(1).value, rho),
+        "global behind np.vectorize": (lambda: float(each(1)), rho),
+        "global behind np.frompyfunc": (lambda: ufunc(1), rho),
+        "global beside a closed mapping": (lambda unread=closed: RHO, rho),
+        "NumPy's object": (lambda: polynomial(1), lambda value: setattr(polynomial, "coef", np.array([value]))),
+        "view of a dict": (lambda: sum(values), lambda value: table.update(c=value)),
         "code": (reloaded, reload),
         "wrapper": (disguised, rho),
         "closure": (lambda: enclosed, enclose),
@@ -132,6 +142,8 @@ def test_what_a_kernel_does_not_read_causes_no_new_trace():
     first = fill.trace(out, action)[0]
     action.calls += 1
     assert fill.trace(out, action)[0] is first
+    for read, _ in changing().values():
+        assert fill.trace(out, read)[0] is fill.trace(out, read)[0]
 
 
 def test_what_a_trace_cannot_hold_is_refused():

@@ -6,9 +6,10 @@ does anything in an object whose class has `NEVER_CHANGES`, such as a lattice wi
 """
 
 import dis
+import gc
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, ItemsView, Iterable, KeysView, Mapping, ValuesView
 from functools import lru_cache, partial
 from itertools import chain
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
@@ -21,6 +22,8 @@ from quarkstream.devices.buffer import Buffer
 _MISSING = object()
 _VALUES = (int, float, complex, str, bytes, np.generic)
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "cupy", "torch", "numba"} - {"__main__"}
+# Their objects hold numbers and users' functions, which their own code reads under names that we do not see.
+_HOLDERS = {"collections", "numpy", "scipy"}
 _BY_COMPUTED_NAME = {"getattr", "vars", "globals", "eval", "__dict__", "attrgetter", "asdict", "astuple"}
 # How methods, properties, partial functions and decorators hold what they call.
 _WRAPPED = ("__func__", "__self__", "fget", "func", "args", "keywords", "__wrapped__")
@@ -55,6 +58,13 @@ def _content(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
+        return _MISSING
+
+
+def _items(mapping: Mapping[Any, Any]) -> Any:
+    try:
+        return tuple(chain.from_iterable(mapping.items()))
+    except Exception:  # one that is closed or not yet built, which the kernel cannot have read either
         return _MISSING
 
 
@@ -194,11 +204,13 @@ class _Walk:
         if isinstance(value, tuple | frozenset):
             self.pending += value
         elif isinstance(value, Mapping):
-            self._follow(lambda: tuple(chain.from_iterable(value.items())))
-        elif isinstance(value, list | set | deque | bytearray):
+            self._follow(partial(_items, value))
+        elif isinstance(value, list | set | deque | bytearray | KeysView | ValuesView | ItemsView):
             self._follow(partial(tuple, value))
         elif isinstance(value, np.ndarray):
             self._follow(lambda: tuple(value.flat) if value.dtype == object else value.tobytes())
+        elif isinstance(value, np.ufunc):  # np.frompyfunc shows its function nowhere else
+            self.pending += filter(callable, gc.get_referents(value))
         elif hasattr(type(value), "tolist"):  # the arrays of CuPy, torch and Python
             self.found.watch(lambda: repr(value.tolist()))
 
@@ -206,6 +218,8 @@ class _Walk:
         kind = type(value)
         self._class(kind)
         attributes = _attributes(value)
+        if attributes and _package(kind.__module__) in _HOLDERS:
+            self.pending.append(attributes)
         if _package(kind.__module__) in _LIBRARIES and (callable(value) or hasattr(kind, "__get__")):
             held = (name for name in _WRAPPED if hasattr(kind, name) or name in (attributes or ()))
             self.pending += [getattr(value, name, None) for name in held]
