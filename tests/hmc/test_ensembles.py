@@ -10,6 +10,7 @@ import pytest
 
 import quarkstream as qs
 from quarkstream.workflow.analysis import gamma_method
+from quarkstream.workflow.hmc_run import repeated
 
 pytestmark = pytest.mark.slow
 
@@ -45,7 +46,6 @@ def check(U, gauge, quarks, trajectories, expected, **options):
         ("clover_nf2_4444", [1, 1], 600),
         ("openqcd_clover_nf2_8888", [2], 250),
         pytest.param("wilson_nf2_12x24", [2], 500, marks=pytest.mark.gpu),
-        pytest.param("wilson_nf2_24x32_k15825", [2], 150, marks=pytest.mark.gpu),
     ],
     ids=str,
 )
@@ -56,6 +56,24 @@ def test_two_flavours(ensembles, name, flavours, trajectories):
     quarks = {f"q{number}": quark(count, **options) for number, count in enumerate(flavours)}
     U, gauge = qs.unit_gauge(qs.Lattice(entry["dims_xyzt"])), qs.GaugeAction.named("wilson", entry["gauge"]["beta"])
     check(U, gauge, quarks, trajectories, entry["values"]["plaquette"])
+
+
+@pytest.fixture
+def tile():
+    """In so small a box, the next test's quark would be too light."""
+    U, quarks = qs.unit_gauge(qs.Lattice((12, 12, 12, 32))), {"q0": quark(2, kappa=0.158, csw=0)}
+    chain = qs.HMC(U, qs.GaugeAction.named("wilson", 5.6), quarks, seed=1, length=2.0, thermalisation=80)
+    chain.thermalise()
+    return chain.U.to_numpy()
+
+
+@pytest.mark.gpu
+def test_a_light_quark_on_a_large_lattice(ensembles, tile):
+    """From a cold start, its slow modes take about 240 units of time to settle."""
+    entry = ensembles["wilson_nf2_24x32_k15825"]
+    U, gauge = repeated(tile, qs.Lattice(entry["dims_xyzt"])), qs.GaugeAction.named("wilson", entry["gauge"]["beta"])
+    quarks = {"q": quark(2, kappa=entry["quarks"][0]["kappa"], csw=0)}
+    check(U, gauge, quarks, 150, entry["values"]["plaquette"], thermalisation=40)
 
 
 @pytest.mark.parametrize(("name", "value"), [("mobius_nf2_4448", "plaquette"), ("mobius_nf1_4448", "plaquette_rhmc")])
