@@ -255,10 +255,26 @@ def test_loose_solves_with_a_few_exact_ones_have_no_bias():
     assert pull(estimates - at_same_sites) < 3 and pull(uncorrected - at_same_sites) > 10
 
 
-def test_a_shifted_copy_does_not_get_the_kept_propagators_of_its_original():
+@pytest.fixture
+def shifted_copy():
+    """n.2 is a shifted copy of n.0, and n.1 a plain one."""
     links = oracle.links(DIMS, 0, 0.3)
     for name, shift in {"n.0": 0, "n.1": 0, "n.2": 1}.items():
         qs.save_gauge(name, qs.GaugeField.from_numpy(np.roll(links, shift, axis=1), "cpu"), "nersc")
+
+
+def test_merging_keeps_the_results_of_a_shifted_copy(shifted_copy):
+    key, loose = "correlators/pion.l-l.s.point", JOB.replace("1e-12", "1e-7")
+    original = run(loose.replace("c.*", "n.0"), "a")[key]
+    run(loose.replace("c.*", "n.1").replace("bicgstab", "cg"), "b")
+    shifted = run(loose.replace("c.*", "n.2"), "c")[key]
+    assert qs.merge_results(["a.h5", "b.h5", "c.h5"], "c.h5")["configurations"] == 2
+    assert np.array_equal(contents("c.h5")[key], [*original, *shifted])
+    run(loose.replace("c.*", "n.0").replace("[1, 0, 1, 3]", "[0, 0, 0, 0]"), "d")
+    assert qs.merge_results(["a.h5", "d.h5"], "d.h5") == {"configurations": 1, "incomplete": 0}
+
+
+def test_a_shifted_copy_does_not_get_the_kept_propagators_of_its_original(shifted_copy):
     job = JOB.replace("c.*", "n.*")
     with pytest.raises(qs.InputError, match=r"n\.0 and n\.2 are different fields"):
         run(job.replace("sinks", "keep = true, sinks"))

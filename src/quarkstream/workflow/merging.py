@@ -19,6 +19,8 @@ from quarkstream.workflow.measurement import layout, summarise
 from quarkstream.workflow.record import Record, Sheet
 from quarkstream.workflow.results import FORMAT, Results, read_results
 
+_SOLVER_SPREAD = 1e-3  # by which two measurements of one correlator may differ
+
 
 def merge_results(paths: Sequence[str | os.PathLike[str]], output: str | os.PathLike[str]) -> dict[str, int]:
     """Write one file with the configurations and measurements of all. `output` is new, or one of `paths`.
@@ -44,8 +46,9 @@ def _merge(files: list[Path], output: Path) -> dict[str, int]:
     job = Job.from_parameters(reduce(union, (part.parameters for part in parts)))
     merged, renamings = Results(job.parameters), []
     for file, part in zip(files, parts):
-        renamings.append(names := _names(part.records, merged.records, file))
-        for name, record in part.grown(job).records.items():
+        records = part.grown(job).records
+        renamings.append(names := _names(records, merged.records, file))
+        for name, record in records.items():
             known = merged.records.get(names[name], {})
             merged.records[names[name]] = record | {key: _filled(key, known[key], record.get(key)) for key in known}
     for record in merged.records.values():
@@ -69,14 +72,26 @@ def _other_lattice(*parts: Results) -> list[str]:
     return [f"their lattices are {first} and {second}"] * (first != second)
 
 
+def _is_same(first: Record, second: Record) -> bool:
+    """A field shares its NERSC checksum, a plain sum, with its shifted copies. Their correlators tell them apart."""
+    if first["configurations/checksum"] != second["configurations/checksum"]:
+        return False
+    shared = [key for key in first.keys() & second.keys() if key.startswith("positions/")]
+    if first["configurations/format"] != "nersc" or not shared:
+        return True
+    one, other = (np.concatenate([np.ravel(record[key]) for key in shared]) for record in (first, second))
+    size, gap = abs(one), abs(one - other)
+    return bool(np.sum(gap > _SOLVER_SPREAD * size) <= np.sum(gap < _SOLVER_SPREAD * size))  # holes count for neither
+
+
 def _names(records: Mapping[str, Record], known: Mapping[str, Record], file: Path) -> dict[str, str]:
     """A field keeps the name under which it is known. New fields under known names are another stream."""
-    checksums = {name: record["configurations/checksum"] for name, record in known.items()}
-    names = {name: name for name, record in records.items() if checksums.get(name) == record["configurations/checksum"]}
-    by_checksum = {checksum: name for name, checksum in checksums.items() if name not in names}
+    names = {name: name for name, record in records.items() if name in known and _is_same(record, known[name])}
+    by_checksum = {record["configurations/checksum"]: name for name, record in known.items() if name not in names}
     for name, record in records.items():
-        if name not in names and record["configurations/checksum"] in by_checksum:
-            names[name] = by_checksum.pop(record["configurations/checksum"])
+        other = by_checksum.get(checksum := record["configurations/checksum"])
+        if name not in names and other and _is_same(record, known[other]):
+            names[name] = by_checksum.pop(checksum)
     new, prefix = [name for name in records if name not in names], ""
     while any(prefix + name in known for name in new):
         prefix += f"{file.with_suffix('').as_posix()}/"
