@@ -22,13 +22,15 @@ class Splitting:
     """A quark's pairs of flavours are ratios up the ladder of heavier `masses`.
 
     `range` holds the spectrum of M†M, for its other flavours. `tolerances` are those of the solves for forces: one
-    for all, or one for each ratio and then the rational term. The lightest `multigrid` masses are solved by it.
+    for all, or one for each ratio and then the rational term. A ratio's second solve, with the adjoint, may have
+    its own `adjoint_tolerances`. The lightest `multigrid` masses are solved by it.
     """
 
     masses: tuple[float, ...] = ()
     range: tuple[Annotated[float, Between(1e-16, 1e9)], Annotated[float, Between(1e-16, 1e9)]] | None = None
-    tolerances: tuple[Annotated[float, Between(LEAST_TOL, 1e-2)], ...] = (1e-6,)
+    tolerances: tuple[Annotated[float, Between(LEAST_TOL, 1e-2)], ...] = (1e-8,)
     multigrid: Annotated[int, Between(0, 100)] = 0
+    adjoint_tolerances: tuple[Annotated[float, Between(LEAST_TOL, 1e-2)], ...] = ()
 
     def __post_init__(self) -> None:
         if self.range and self.range[0] >= self.range[1]:

@@ -10,14 +10,12 @@ from quarkstream.gauge.su3 import ALGEBRA
 from quarkstream.hmc.dynamics import Dynamics
 from quarkstream.hmc.phase_space import Draws, copy_all
 from quarkstream.hmc.terms import Term
+from quarkstream.hmc.tolerances import TIGHTEST, find_force, tolerances_of
 from quarkstream.kernel.ir import F64
 from quarkstream.lattice import blas
 
 _TIME = 0.02  # over which the change of a force is taken
-_ROUGH_TOL, _FINE_TOL = 1e-3, 1e-7
-_FORCE_ERROR = 0.05  # in the norm over the lattice. About a fifth of it reaches dH, and 2% its reversibility.
 _NUDGE = 0.3  # the norm of a move along which the Hessian is taken
-_LOOSEST_TOL, _TIGHTEST_TOL = 1e-4, 1e-10
 _FLOPS_PER_BYTE = 10
 
 
@@ -28,10 +26,11 @@ class Probe:
     rate: float  # |dF/dτ| / |F|
     stiffness: float  # |S" S" P| for the Hessian S", which is the root of the sum of ω⁸ over the modes that it drives
     frequency: float  # about the highest of those
-    cost: float  # of its own part of a kick
+    cost: float  # of its own part of a kick, but for any solves by multigrid
     shared_cost: float  # of what the terms of a sector do once in a kick
     tol: float | None
-    pace: float = 0.0  # the products that its solves take for a decade
+    adjoint_tol: float | None
+    iterations: int  # of its solves
 
 
 def cost_of(dynamics: Dynamics, work: Callable[[], object]) -> float:
@@ -46,22 +45,16 @@ def probe(dynamics: Dynamics, term: Term, draws: Draws) -> Probe:
     """It leaves the links as they were."""
     space = dynamics.space
     first = Links(space.lattice, F64, ALGEBRA)
-
-    def find_force(tol: float) -> None:
-        term.tol, term.residual = tol, 0.0
-        space.set_momenta_aside()
-        dynamics.kick([term], 1.0)
-
+    if term.by_multigrid:  # an earlier probe may have moved the set-up to other links
+        dynamics.forget()
     term.draw(draws)
-    term.forget()
-    find_force(_ROUGH_TOL)
-    tol = None
-    if term.solves:
-        residual = term.residual
-        copy_all(first, space.momenta)
-        find_force(min(_FINE_TOL, max(1e-2 * residual, _TIGHTEST_TOL)))
-        error = sqrt(space.square(space.momenta, first)) + 1e-300
-        tol = float(f"{min(max(residual * _FORCE_ERROR / error, _TIGHTEST_TOL), _LOOSEST_TOL):.0e}")
+    tol, adjoint_tol = tolerances_of(dynamics, term, first) if term.solves else (None, None)
+
+    def find_finer_force() -> None:
+        """A nudge changes a force by little more than the error that its tolerances allow."""
+        find_force(dynamics, term, max((tol or 0.0) / 10, TIGHTEST), adjoint_tol and adjoint_tol / 10)
+
+    find_finer_force()
     copy_all(first, space.momenta)
     force = sqrt(space.square(first))
     copy_all(space.spare_links, space.links)
@@ -75,14 +68,18 @@ def probe(dynamics: Dynamics, term: Term, draws: Draws) -> Probe:
 
     space.draw_momenta(draws, "probe")
     space.drift(_TIME)
-    term.forget()
-    term.iterations, term.decades = 0, 0.0
+    term.iterations = 0
     shared_cost = cost_of(dynamics, lambda: term.sector.kick([]))
-    cost = cost_of(dynamics, lambda: find_force(tol or 0.0)) - cost_of(dynamics, lambda: term.sector.kick([]))
-    pace, powers = term.iterations / term.decades if term.decades > 0 else 0.0, [response(_TIME)]
+    cost = cost_of(dynamics, lambda: find_force(dynamics, term, tol or 0.0, adjoint_tol))
+    iterations = term.iterations
+    if term.by_multigrid:  # count again without the solves, which are now done
+        space.set_momenta_aside()
+        cost = cost_of(dynamics, lambda: dynamics.kick([term], 1.0))
+    cost -= cost_of(dynamics, lambda: term.sector.kick([]))
+    powers = [response(_TIME)]
     for _ in range(2):  # powers of the Hessian
         space.drift(step := _NUDGE / (powers[-1] or 1))
-        find_force(max((tol or 0.0) / 10, _TIGHTEST_TOL))
+        find_finer_force()
         powers.append(response(step))
     rate, frequency = powers[0] / (force or 1), sqrt(powers[2] / (powers[1] or 1))
-    return Probe(term.name, force, rate, powers[1], frequency, cost, shared_cost, tol, pace)
+    return Probe(term.name, force, rate, powers[1], frequency, cost, shared_cost, tol, adjoint_tol, iterations)

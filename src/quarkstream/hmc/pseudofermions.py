@@ -27,14 +27,14 @@ class QuarkTerm(Term):
         self.name, self.quark, self.sector = f"{quark.name}.{name}", quark, quark.sea
         self.variation = quark.sea.variation
 
-    def _noise(self, draws: Draws, vectors: int) -> Field:
+    def noise(self, draws: Draws, vectors: int) -> Field:
         space = self.quark.operator().even_odd.space
         noise = space.vector(F64, vectors * space.group)
         fill_with_gaussians(noise, draws.key, draws.first_column(self.name), space.mask)
         return noise
 
-    def _force_tol(self, slack: float) -> float:
-        return min(self.tol * slack, _LOOSEST_TOL)
+    def _force_tol(self, slack: float, adjoint: bool = False) -> float:
+        return min((self.adjoint_tol if adjoint and self.adjoint_tol else self.tol) * slack, _LOOSEST_TOL)
 
 
 class SiteDeterminant(QuarkTerm):
@@ -61,11 +61,15 @@ class Ratio(QuarkTerm):
         self.rung, self.mass, self.heavier, self.columns = rung, mass, heavier, columns
         self._guesses: dict[bool, tuple[float, Field]] = {}  # for M and for the adjoint, with their times
 
+    @property
+    def by_multigrid(self) -> bool:
+        return self.quark.solver(self.rung) == "multigrid"
+
     def forget(self) -> None:
         self._guesses = {}
 
     def draw(self, draws: Draws) -> float:
-        noise = self._noise(draws, self.columns)
+        noise = self.noise(draws, self.columns)
         self._phi = self.quark.operator(self.mass).even_odd @ noise
         if self.heavier is not None:
             self._phi = self._solved(self.quark.operator(self.heavier), self.rung + 1, self._phi, ACTION_TOL, None)
@@ -80,10 +84,9 @@ class Ratio(QuarkTerm):
         return float(self._solution(ACTION_TOL).norm2().sum())
 
     def add_gradient(self, slack: float) -> None:
-        tol = self._force_tol(slack)
-        x, D = self._solution(tol), self.quark.operator(self.mass)
+        x, D = self._solution(self._force_tol(slack)), self.quark.operator(self.mass)
         # M† = A† N A†⁻¹, where N is the even-odd operator of D†. So this is A†⁻¹ M†⁻¹ x.
-        y = self._solve(divided(D, x), tol, adjoint=True)
+        y = self._solve(divided(D, x), self._force_tol(slack, adjoint=True), adjoint=True)
         self.variation.add_product(D, -2.0, y, x)
         if self.heavier is not None:
             heavier = self.quark.operator(self.heavier)
@@ -101,8 +104,11 @@ class Ratio(QuarkTerm):
     def _solved(self, D: Action, rung: int, rhs: Field, tol: float, guess: Field | None) -> Field:
         with self.quark.sea.timing(f"solves of {self.name}"):
             solved = solve_even_odd(D, rhs, tol, guess, self.quark.solver(rung))
-        self.iterations, self.decades = self.iterations + solved.products, self.decades + solved.decades
-        self.residual = max(self.residual, solved.residual)
+        self.iterations += solved.products
+        if D.is_adjoint:
+            self.adjoint_residual = max(self.adjoint_residual, solved.residual)
+        else:
+            self.residual = max(self.residual, solved.residual)
         return solved.solution
 
 
@@ -141,7 +147,7 @@ class Rational(QuarkTerm):
         return self._summed(fractions, source, self._solutions(fractions, source, ACTION_TOL, mass))
 
     def draw(self, draws: Draws) -> float:
-        noise = self._noise(draws, 1)
+        noise = self.noise(draws, 1)
         self._phi = self._times_power(self.power / 2, noise)
         return float(noise.norm2().sum())
 

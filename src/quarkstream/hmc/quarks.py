@@ -87,8 +87,12 @@ class Flavours:
         solving = [term for term in terms if term.solves]
         if len(tolerances) not in (1, len(solving)):
             raise InputError(f"{self.name} needs one tolerance, or one for each of its {len(solving)} terms that solve")
+        if len(splitting.adjoint_tolerances) not in (0, 1, len(self._ratios)):
+            raise InputError(f"{self.name} needs one adjoint tolerance, or one for each of {len(self._ratios)} ratios")
         for term, tol in zip(solving, cycle(tolerances)):
             term.tol = tol
+        for ratio, adjoint_tol in zip(self._ratios, cycle(splitting.adjoint_tolerances or [None])):
+            ratio.adjoint_tol = adjoint_tol
         return terms
 
     def splittings(self) -> Iterator[Splitting]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from quarkstream.solvers.krylov.arnoldi import gmres_residuals
 from quarkstream.solvers.krylov.bicgstab import BiCGStab
 from quarkstream.solvers.krylov.polynomial import PolynomialInverse
 from quarkstream.solvers.maps import LinearMap
+from quarkstream.solvers.multigrid.setup import Multigrid
 
 _PATIENCE = 1000  # products without a new best residual, at least
 _BYTES_PER_REAL = 56  # of all vectors
@@ -30,7 +32,6 @@ class Solved(NamedTuple):
     solution: Field
     products: int  # with M, or with multigrid its iterations
     residual: float
-    decades: float  # by which the residual of the guess fell
 
 
 def _residual(x: Site, product: Any, out: TracedArray, b: TracedArray, squares: Any) -> None:
@@ -59,12 +60,12 @@ class _Recorded:
             exact.apply(self.x, _residual, method.rhs, self.b, self._squares)
             method.start(True)
 
-    def solve(self, tol: float) -> tuple[int, float, float] | None:
-        """The rest of `Solved`, or None if the iteration stalls."""
+    def solve(self, tol: float, most: float) -> tuple[int, float] | None:
+        """The rest of `Solved`, or None if the iteration stalls or needs more than `most` products."""
         method, products = self.method, 0
         self._begin()
         b2 = self._squares[1].get()
-        first = true = float(np.max(self._squares[0].get() / b2))
+        true = float(np.max(self._squares[0].get() / b2))
         while true > tol**2:
             target, now = max(0.7 * tol**2, true * method.reach**2), true
             best, best_at = now, products
@@ -72,17 +73,13 @@ class _Recorded:
                 products += method.advance() * method.products_per_iteration
                 now = float(np.max(method.residual2.get() / b2))
                 best, best_at = (now, products) if now < best else (best, best_at)
-                if products - best_at > max(_PATIENCE, best_at):
+                if products > most or products - best_at > max(_PATIENCE, best_at):
                     return None
             self._go_on()
             true, before = float(np.max(self._squares[0].get() / b2)), true
             if not true < 0.9 * before and not true <= tol**2:
                 return None
-        return (
-            (products, true**0.5, float(np.log10(first / max(true, 1e-300))) / 2)
-            if np.isfinite(true) and first
-            else None
-        )
+        return (products, true**0.5) if np.isfinite(true) else None
 
 
 def _roots(M: LinearMap) -> list[complex]:
@@ -90,23 +87,31 @@ def _roots(M: LinearMap) -> list[complex]:
     return polynomial_roots(M, next((degree for least, degree in _DEGREES if decades >= least), DEGREE))
 
 
+def by_krylov(D: Action, rhs: Field, tol: float, guess: Field | None = None, most: float = inf) -> Solved | None:
+    """D.even_odd⁻¹ rhs, or None if BiCGStab stalls or needs more than `most` products."""
+    M, columns = D.even_odd, rhs.columns
+    # The even-odd operator of D† has the conjugate spectrum, and the polynomials are real.
+    plain = (D.adjoint if D.is_adjoint else D).even_odd
+    size = _BYTES_PER_REAL * M.space.reals * columns
+    M.update(thorough=False)
+    recorded = M.workspace(("hmc", columns), size, lambda: _Recorded(M, _roots(plain), columns))
+    blas.copy(recorded.b, rhs)
+    blas.clear(recorded.x) if guess is None else blas.copy(recorded.x, guess)
+    with np.errstate(all="ignore"):
+        report = recorded.solve(tol, most)
+    return Solved(recorded.x.copy(), *report) if report else None
+
+
 def solve_even_odd(D: Action, rhs: Field, tol: float, guess: Field | None, solver: str) -> Solved:
     """D.even_odd⁻¹ rhs. `solver` is "krylov", or one for `D.solve`, which also takes over if the first stalls."""
     if solver == "krylov" and D.is_indefinite:
         solver = "cg"
     elif solver == "krylov":
-        M, columns = D.even_odd, rhs.columns
-        # The even-odd operator of D† has the conjugate spectrum, and the polynomials are real.
-        plain = (D.adjoint if D.is_adjoint else D).even_odd
-        size = _BYTES_PER_REAL * M.space.reals * columns
-        M.update(thorough=False)
-        recorded = M.workspace(("hmc", columns), size, lambda: _Recorded(M, _roots(plain), columns))
-        blas.copy(recorded.b, rhs)
-        blas.clear(recorded.x) if guess is None else blas.copy(recorded.x, guess)
-        with np.errstate(all="ignore"):
-            if report := recorded.solve(tol):
-                return Solved(recorded.x.copy(), *report)
+        if solved := by_krylov(D, rhs, tol, guess):
+            return solved
         solver = "bicgstab"
+    elif solver == "multigrid":
+        Multigrid.of(D).restarts_late = True
     # M⁻¹ rhs is the odd part of D⁻¹ A rhs.
     source, start = (Field.zeros(D.lattice, D.element, F64, rhs.columns) for _ in range(2))
     apply_site_term(rhs, source, D.site_term, D.is_adjoint, 1)
@@ -115,4 +120,4 @@ def solve_even_odd(D: Action, rhs: Field, tol: float, guess: Field | None, solve
     blas.copy(out := rhs.like(), solve(D, source, tol, solver=solver, guess=start, every_slice=False))
     last = D.last_solve
     assert last
-    return Solved(out, last.iterations, last.residual, float(np.log10(last.history[0][1] / max(last.residual, 1e-300))))
+    return Solved(out, last.iterations, last.residual)

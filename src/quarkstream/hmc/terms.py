@@ -18,9 +18,13 @@ class Term(ABC):
     sector: "Sector"
     solves = False
     tol = 1e-6  # of the solves for its force
+    adjoint_tol: float | None = None  # of those with the adjoint, if it differs
     iterations = 0
-    decades = 0.0  # that the iterations have gained
-    residual = 0.0
+    residual = adjoint_residual = 0.0
+
+    @property
+    def by_multigrid(self) -> bool:
+        return False
 
     def draw(self, draws: Draws) -> float:
         """Draw its pseudofermion, if it has one, and return the action."""

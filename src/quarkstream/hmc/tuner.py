@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from math import isfinite
+from statistics import median
 
 from quarkstream import progress
 from quarkstream.hmc import model
@@ -20,6 +21,7 @@ _SAMPLES, _KEPT = 40, 6  # of dH: at most, and from before the latest probes
 _MARGIN = 0.85  # on the spread: a few dozen trajectories tell it only so well
 _LARGEST_DH = 6.0  # any more is as surely rejected
 _PRIOR = (0.8,)  # the mean size of a unit Gaussian: the model as it stands
+_MEAN_TO_MEDIAN = 1.18  # of that size
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,10 @@ class Tuner:
 
     @property
     def allowed(self) -> float:
-        return _MARGIN * model.allowed_spread(self.ratios + _PRIOR * max(3 - len(self.ratios), 0), self.acceptance)
+        """A short history is filled up with ordinary trajectories, or one spike would pass for a high rate of them."""
+        ratios = self.ratios + _PRIOR * max(3 - len(self.ratios), 0)
+        ordinary = (_MEAN_TO_MEDIAN * median(ratios),) * max(_TRIAL - len(ratios), 0)
+        return _MARGIN * model.allowed_spread(ratios + ordinary, self.acceptance)
 
     def is_due(self, done: int, thermalisation: int | None) -> bool:
         room = thermalisation is None or done <= thermalisation - min(_TRIAL, thermalisation / 2)

@@ -33,6 +33,8 @@ class Multigrid:
     is one number, or one for each step down; docs/solvers.md explains them.
     """
 
+    restarts_late = False  # for operators with near-zero modes, which a short run of GMRES does not find
+
     def __init__(
         self,
         D: LinearMap | Coarsenable,
@@ -142,12 +144,11 @@ class Multigrid:
     def method(self, D: Coarsenable, columns: int, effort: int = 1) -> FlexibleGmres:
         def make() -> FlexibleGmres:
             cycle = self.cycle(D, columns, effort)
-            return FlexibleGmres(
-                cycle.outer, cycle, restart_length(D.lattice) * min(effort, 2), D.lattice.device.fastest
-            )
+            length = restart_length(D.lattice) * (2 if effort > 1 or self.restarts_late else 1)
+            return FlexibleGmres(cycle.outer, cycle, length, D.lattice.device.fastest)
 
         self.hierarchy.levels(D)
-        size = effort * columns * solve_column_bytes(D.reduced.space)
+        size = (effort + self.restarts_late) * columns * solve_column_bytes(D.reduced.space)
         return self._workspaces.get((_identity(D), columns, effort), size, make)
 
     def diagnose(self, D: LinearMap | Coarsenable, columns: int = 12) -> Diagnosis:
