@@ -24,6 +24,8 @@ Range = tuple[float, float]
 _ROOM_BELOW, _ROOM_ABOVE = 16.0, 1.5  # factors by which a new range exceeds the spectrum; at their roots it is widened
 _MOST_RUNGS = 6
 _TOP_OF_LADDER = 1.0  # the singular value of M at which a further ratio would gain nothing
+_WIDEST_RUNG = 25.0  # a factor in that value. Wider ones never win, and are the dearest to probe.
+_GAP_SPREAD = 0.7  # between fields, times the root of the volume. A smaller gap is a fluctuation.
 
 
 @dataclass(frozen=True)
@@ -99,19 +101,8 @@ class Flavours:
         """With more and more masses, which raise the lowest singular value of M by equal factors."""
         D, ends = self.operator(), self._ends()
         plain = Splitting(range=_around(ends, ends) if self.needs_range else None)
-        yield plain
-        gap, diagonal = ends[0] ** 0.5, getattr(D, "diagonal", None)
-        if self.regulator is not None and self._pairs:
-            # A domain wall's gap is about its mass, until the volume sets it.
-            lightest = max(abs(D.mass), gap)  # type: ignore[attr-defined]
-            for rungs in range(1, _MOST_RUNGS + 1) if lightest < self.regulator / 2 else ():
-                masses = np.geomspace(lightest, self.regulator, rungs + 2)[1:-1]
-                yield replace(plain, masses=tuple(masses.round(6).tolist()))
-        for rungs in range(1, _MOST_RUNGS + 1) if self._pairs and diagonal and gap < _TOP_OF_LADDER / 2 else ():
-            factor = (_TOP_OF_LADDER / gap) ** (1 / (rungs + 1))
-            # The lowest singular value of M = 1 - B H B H rises by about 2 / diagonal for each unit of mass.
-            shifts = (gap * (factor**rung - 1) * diagonal / 2 for rung in range(1, rungs + 1))
-            yield replace(plain, masses=tuple(round(D.mass + shift, 6) for shift in shifts))  # type: ignore[attr-defined]
+        for masses in _ladders(D, ends[0] ** 0.5) if self._pairs else [[]]:
+            yield replace(plain, masses=tuple(round(float(mass), 6) for mass in masses))
 
     def watch(self, held: Range | None) -> tuple[Range, bool]:
         """A range with room around the spectrum, which is `held` if that has enough; and whether `held` holds it."""
@@ -127,6 +118,22 @@ class Flavours:
         masses = dict.fromkeys([None, self.regulator if self.needs_range else None])
         lows, highs = zip(*(spectral_ends(positive(self.operator(mass).even_odd, "HMC")) for mass in masses))
         return min(lows), max(highs)
+
+
+def _ladders(D: Action, gap: float) -> Iterator[list[float]]:
+    mass, diagonal = getattr(D, "mass", 0.0), getattr(D, "diagonal", None)
+    if D.regulator is not None:
+        lightest = max(abs(mass), gap)  # a domain wall's gap is about its mass, until the volume sets it
+        for rungs in range(_MOST_RUNGS + 1 if lightest < D.regulator / 2 else 1):
+            yield list(np.geomspace(lightest, D.regulator, rungs + 2)[1:-1])
+    elif diagonal and gap < _TOP_OF_LADDER / 2:
+        gap = max(gap, _GAP_SPREAD / D.lattice.volume**0.5)
+        for rungs in range(_MOST_RUNGS + 1):
+            if (factor := (_TOP_OF_LADDER / gap) ** (1 / (rungs + 1))) <= _WIDEST_RUNG:
+                # The lowest singular value of M = 1 - B H B H rises by about 2 / diagonal for each unit of mass.
+                yield [mass + gap * (factor**rung - 1) * diagonal / 2 for rung in range(1, rungs + 1)]
+    else:
+        yield []
 
 
 def _around(ends: Range, held: Range) -> Range:

@@ -27,7 +27,7 @@ def find_force(dynamics: Dynamics, term: Term, tol: float, adjoint_tol: float | 
 
 def tolerances_of(dynamics: Dynamics, term: Term, scratch: Links) -> tuple[float, float | None]:
     """For its solves, and for those with the adjoint if it has any."""
-    space, allowed = dynamics.space, _FORCE_ERROR / (_STALENESS if term.by_multigrid else 1)
+    space = dynamics.space
 
     def set_standard(tol: float) -> None:
         find_force(dynamics, term, tol, None)
@@ -40,16 +40,16 @@ def tolerances_of(dynamics: Dynamics, term: Term, scratch: Links) -> tuple[float
         return sqrt(space.square(space.momenta, scratch)) * overshoot
 
     set_standard(TIGHTEST)
-    tol = _loosest(error, allowed, TIGHTEST)
+    tol = _loosest(error, _FORCE_ERROR / (_STALENESS if term.by_multigrid else 1), TIGHTEST)
     if not term.adjoint_residual:
         return tol, None
     # The adjoint's source is the first solution, in which low modes stand out. So it needs far fewer digits.
     set_standard(tol)
-    return tol, _loosest(lambda adjoint_tol: error(tol, adjoint_tol), allowed, tol)
+    return tol, _loosest(lambda adjoint_tol: error(tol, adjoint_tol), _FORCE_ERROR, tol)
 
 
 def _loosest(error_at: Callable[[float], float], allowed: float, least: float) -> float:
     tol = _LOOSEST
     while tol > least and not (error := error_at(tol)) <= allowed:
-        tol = max(float(f"{tol * max(0.01, 0.6 * allowed / error):.0e}"), least)
+        tol = max(float(f"{tol * max(0.01, 0.7 * allowed / error):.0e}"), least)
     return tol
