@@ -52,7 +52,7 @@ class Sea(Quark, Action):
         if self.link_smearing and (self.link_smearing.method != "stout" or len(self.link_smearing.directions) != 4):
             raise InputError("sea quarks take stout smearing in all four directions, and no other")
         if self.tol is not None:
-            raise InputError("a sea quark has no tol: those of its forces are tuned, or set in [integrator.tolerances]")
+            raise InputError("a sea quark has no tol: its tolerances are tuned, or set in [integrator.quarks.NAME]")
 
     def operator(self, V: GaugeField) -> Operator:
         quark = Quark(**{entry.name: getattr(self, entry.name) for entry in fields(Quark)})
