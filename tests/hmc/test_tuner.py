@@ -24,8 +24,8 @@ def dynamics(device):
     return Dynamics(field_with("periodic", device, (8, 8, 8, 8), sigma=0.3), qs.GaugeAction(5.6), {"q": quark})
 
 
-@pytest.mark.parametrize("multigrid", [0, 1])
-def test_tolerances_keep_the_force_of_low_modes(dynamics, multigrid):
+@pytest.mark.parametrize(("multigrid", "allowed"), [(0, 0.15), (1, 0.006)])
+def test_tolerances_keep_the_force_of_low_modes(dynamics, multigrid, allowed):
     space = dynamics.space
     term = dynamics.quarks["q"].split(qs.Splitting((CRITICAL + 0.2,), multigrid=multigrid))[0]
     term.draw(Draws(1, 0))
@@ -41,7 +41,7 @@ def test_tolerances_keep_the_force_of_low_modes(dynamics, multigrid):
         find_force(dynamics, term, *tolerances)
         return space.square(space.momenta, exact) ** 0.5
 
-    assert error(tol, adjoint_tol) < 0.15 and error(300 * tol, adjoint_tol) > 0.15
+    assert error(tol, adjoint_tol) < allowed < error(300 * tol, adjoint_tol)
 
 
 def probe_of(name, force, rate, stiffness, frequency, cost):

@@ -13,7 +13,8 @@ from quarkstream.hmc.phase_space import copy_all
 from quarkstream.hmc.terms import Term
 
 _FORCE_ERROR = 0.05  # in the norm over the lattice. About a fifth of it reaches dH, and 2% its reversibility.
-_STALENESS = 3.0  # later in a trajectory, multigrid leaves more of its residual in the low modes
+# Multigrid's error depends on the age of its set-up, and so acts like friction: nearly all of it is irreversible.
+_MULTIGRID_ERROR = 0.002
 _LOOSEST, TIGHTEST = 1e-4, 1e-10
 
 
@@ -27,7 +28,7 @@ def find_force(dynamics: Dynamics, term: Term, tol: float, adjoint_tol: float | 
 
 def tolerances_of(dynamics: Dynamics, term: Term, scratch: Links) -> tuple[float, float | None]:
     """For its solves, and for those with the adjoint if it has any."""
-    space = dynamics.space
+    space, allowed = dynamics.space, _MULTIGRID_ERROR if term.by_multigrid else _FORCE_ERROR
 
     def set_standard(tol: float) -> None:
         find_force(dynamics, term, tol, None)
@@ -40,12 +41,12 @@ def tolerances_of(dynamics: Dynamics, term: Term, scratch: Links) -> tuple[float
         return sqrt(space.square(space.momenta, scratch)) * overshoot
 
     set_standard(TIGHTEST)
-    tol = _loosest(error, _FORCE_ERROR / (_STALENESS if term.by_multigrid else 1), TIGHTEST)
+    tol = _loosest(error, allowed, TIGHTEST)
     if not term.adjoint_residual:
         return tol, None
     # The adjoint's source is the first solution, in which low modes stand out. So it needs far fewer digits.
     set_standard(tol)
-    return tol, _loosest(lambda adjoint_tol: error(tol, adjoint_tol), _FORCE_ERROR, tol)
+    return tol, _loosest(lambda adjoint_tol: error(tol, adjoint_tol), allowed, tol)
 
 
 def _loosest(error_at: Callable[[float], float], allowed: float, least: float) -> float:
