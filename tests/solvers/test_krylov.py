@@ -96,6 +96,15 @@ def test_falls_back_where_bicgstab_cannot_converge(device):
     assert D.last_solve.notes
 
 
+def test_the_last_resort_waits_for_a_near_zero_mode(device):
+    """This field has a real mode at the mass -2.27656, and the source is little but that."""
+    dims, mass = (4, 4, 4, 4), -2.2765
+    links, D = operator(device, dims, roughness=0.8, mass=mass)
+    source = D.adjoint.solve(qs.Spinor.from_numpy(oracle.spinor(dims), device), tol=1e-6, solver="cg")
+    solution = D.solve(source, tol=1e-8, solver="bicgstab").to_numpy()
+    assert error(oracle.dirac(links, solution, mass), source.to_numpy()) <= 1e-8
+
+
 @pytest.mark.parametrize("solver", ["bicgstab", "multigrid"])
 def test_falls_back_where_16_bits_overflow(solver):
     parameters = {"mass": 1e4, "nu": 1e6}  # spatial links beyond the largest 16-bit number

@@ -22,7 +22,6 @@ from quarkstream.solvers.krylov.polynomial import PolynomialInverse
 from quarkstream.solvers.maps import LinearMap
 from quarkstream.solvers.multigrid.setup import Multigrid
 
-_PATIENCE = 1000  # products without a new best residual, at least
 _BYTES_PER_REAL = 56  # of all vectors
 # An iteration overshoots by one degree on average. The degree for the decades that the longest polynomial gains:
 _DEGREES = ((2.7, 4), (1.2, 8), (0.0, DEGREE))
@@ -73,7 +72,7 @@ class _Recorded:
                 products += method.advance() * method.products_per_iteration
                 now = float(np.max(method.residual2.get() / b2))
                 best, best_at = (now, products) if now < best else (best, best_at)
-                if products > most or products - best_at > max(_PATIENCE, best_at):
+                if products > most or products - best_at > max(method.patience, best_at):
                     return None
             self._go_on()
             true, before = float(np.max(self._squares[0].get() / b2)), true

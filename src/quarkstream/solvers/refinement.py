@@ -16,7 +16,6 @@ _WORKING_NORM = 1e6
 SLICE_TOLERANCE = 1e3
 _ROUNDING = 1e-13  # where the solution cancels on a slice, its residual cannot fall below its neighbours' rounding
 _NEGLIGIBLE = 1e-140  # squares of smaller norms underflow
-_PATIENCE = 1000  # products without a new best residual, at least, before a method has stalled
 
 # Given the worst relative residual after each step and the products in one, says why to leave the method, or nothing.
 Watcher = Callable[[list[float], int], str | None]
@@ -102,7 +101,7 @@ class Refinement:
             best, waited = (worst, 0) if worst < 0.99 * best else (best, waited + done)
             if not np.isfinite(now[wanted]).all():
                 reason = "the iteration overflowed"
-            elif waited > max(_PATIENCE / method.products_per_iteration, self.iterations / 2):
+            elif waited > max(method.patience / method.products_per_iteration, self.iterations / 2):
                 reason = f"the residual stalled at {best:.1e}"
             else:
                 progress.report("solving", 0.99 * np.log(max(best, self.tol)) / np.log(self.tol))

@@ -4,13 +4,15 @@ from typing import Any, NamedTuple
 
 from quarkstream.devices import Kernel
 from quarkstream.kernel.algebra import norm2
-from quarkstream.kernel.ir import F32
+from quarkstream.kernel.ir import F32, F64
 from quarkstream.kernel.tracer import Site
 from quarkstream.lattice import blas
 from quarkstream.solvers.krylov.method import REACH, Method, ratio
 from quarkstream.solvers.operator import AdjointInput, Operator, store_with_norm
 
 _ITERATIONS_PER_REPLAY = 8
+# Double precision is the last resort. CG can rest for thousands of products while it finds a near-zero mode.
+_PATIENCE = {F32: Method.patience, F64: 40_000}
 
 
 class _Coefficients(NamedTuple):
@@ -58,6 +60,7 @@ class ConjugateGradient(Method):
     def __init__(self, M: Operator) -> None:
         # Its maps are as ill-conditioned as the squares of others', so the residual parts sooner from the true one.
         self.reach = 1e-2 if M.precision is F32 else REACH[M.precision]
+        self.patience = _PATIENCE[M.precision]
         self.rhs, self.correction, self._p = (M.vector() for _ in range(3))
         self._c = c = _coefficients(M)
         self.residual2 = c.gradient2
@@ -98,7 +101,7 @@ class NormalEquations(Method):
     vectors = 4
 
     def __init__(self, M: Operator) -> None:
-        self.reach = REACH[M.precision]
+        self.reach, self.patience = REACH[M.precision], _PATIENCE[M.precision]
         self.rhs, self.correction, self._p, self._w = (M.vector() for _ in range(4))
         p, w = self._p, self._w
         r = M.adjoint_input(self.rhs, scratch=w)

@@ -37,6 +37,7 @@ class Method(ABC):
     rhs: Any
     correction: Any
     residual2: Scalars  # |rhs - M correction|²
+    patience = 1000  # products without a new best residual, at least, before it has stalled
     size = 1  # iterations that differ in their kernels
     exhausted = False  # whether it must be started again before it can advance
 
