@@ -60,9 +60,9 @@ def test_two_flavours(ensembles, name, flavours, trajectories):
 
 @pytest.fixture
 def tile():
-    """In so small a box, the next test's quark would be too light."""
-    U, quarks = qs.unit_gauge(qs.Lattice((12, 12, 12, 32))), {"q0": quark(2, kappa=0.158, csw=0)}
-    chain = qs.HMC(U, qs.GaugeAction.named("wilson", 5.6), quarks, seed=1, length=2.0, thermalisation=80)
+    """With a heavier quark than the next test's, which would be too light in so small a box."""
+    U, quarks = qs.unit_gauge(qs.Lattice((12, 12, 12, 32))), {"q0": quark(2, kappa=0.1575, csw=0)}
+    chain = qs.HMC(U, qs.GaugeAction.named("wilson", 5.6), quarks, seed=1, length=2.0, thermalisation=50)
     chain.thermalise()
     return chain.U.to_numpy()
 
@@ -73,7 +73,7 @@ def test_a_light_quark_on_a_large_lattice(ensembles, tile):
     entry = ensembles["wilson_nf2_24x32_k15825"]
     U, gauge = repeated(tile, qs.Lattice(entry["dims_xyzt"])), qs.GaugeAction.named("wilson", entry["gauge"]["beta"])
     quarks = {"q": quark(2, kappa=entry["quarks"][0]["kappa"], csw=0)}
-    check(U, gauge, quarks, 150, entry["values"]["plaquette"], thermalisation=40)
+    check(U, gauge, quarks, 150, entry["values"]["plaquette"])
 
 
 @pytest.mark.parametrize(("name", "value"), [("mobius_nf2_4448", "plaquette"), ("mobius_nf1_4448", "plaquette_rhmc")])
