@@ -19,7 +19,6 @@ from quarkstream.solvers.krylov.polynomial import relax
 _GAIN = 0.97  # a further mass must bring the cost below this share
 # In a unit of time, a term has about so many solves, and multigrid so many set-ups, between which it slows down.
 _SOLVES, _SET_UPS, _STALENESS = 40, 3, 1.3
-_FASTER, _STIFFER = 2.5, 10.0  # the most that the lightest rung is taken to be, beside the next
 _TRIAL_TOL = 1e-5
 _ITERATIONS_PER_DECADE = 2.0  # of multigrid, in the solvers' model of their costs
 
@@ -36,8 +35,6 @@ def best_splitting(
         terms = flavours.split(splitting := replace(splitting, multigrid=count))
         known |= {term: _probe(dynamics, term, draws) for term in terms if term not in known}
         probes = [known[term] for term in terms]
-        if splitting.masses:
-            probes[0] = _on_an_ordinary_field(*probes[:2])
         if best and not merit(probes) < _GAIN * least:
             break
         plain = tuple(one.tol for one in probes if one.tol)
@@ -45,20 +42,6 @@ def best_splitting(
         least, best = merit(probes), (replace(splitting, tolerances=plain, adjoint_tolerances=adjoint), probes)
     assert best
     return best
-
-
-def _on_an_ordinary_field(lightest: Probe, second: Probe) -> Probe:
-    """The rungs of a ladder are alike, but for a near-zero mode.
-
-    Such a mode is gone within a trajectory, and a rejection now and then costs less than steps that resolve it.
-    """
-    return replace(
-        lightest,
-        force=min(lightest.force, second.force),
-        rate=min(lightest.rate, _FASTER * second.rate),
-        frequency=min(lightest.frequency, _FASTER * second.frequency),
-        stiffness=min(lightest.stiffness, _STIFFER * second.stiffness),
-    )
 
 
 def _multigrid_products(term: Ratio, decades: float, solves: int) -> float:

@@ -9,6 +9,7 @@ from statistics import median
 from quarkstream import progress
 from quarkstream.hmc import model
 from quarkstream.hmc.dynamics import Dynamics
+from quarkstream.hmc.ordinary import on_an_ordinary_field
 from quarkstream.hmc.phase_space import Draws
 from quarkstream.hmc.plan import Plan
 from quarkstream.hmc.probing import Probe, probe
@@ -26,12 +27,17 @@ _MEAN_TO_MEDIAN = 1.18  # of that size
 
 @dataclass(frozen=True)
 class Tuner:
-    """What has been learnt so far. `ratios` are those of |dH| to the model's spread, in the latest trajectories."""
+    """What has been learnt so far.
+
+    The model's `probes` are those `measured` at the latest stage, less any near-zero mode. `ratios` are those of |dH|
+    to its spread, in the latest trajectories.
+    """
 
     length: float
     acceptance: float
     probes: tuple[Probe, ...] = ()
     ratios: tuple[float, ...] = ()
+    measured: tuple[Probe, ...] = ()
 
     @property
     def allowed(self) -> float:
@@ -46,19 +52,20 @@ class Tuner:
 
     def probed(self, dynamics: Dynamics, draws: Draws, quenched: bool = False) -> tuple[Tuner, Plan]:
         """Each quark is split in turn, given those before it."""
-        probes, chosen, allowed = [probe(dynamics, dynamics.gauge, draws)], {}, self.allowed
+        measured, chosen, allowed = [probe(dynamics, dynamics.gauge, draws)], {}, self.allowed
 
         def merit(more: list[Probe]) -> float:
-            every = [*probes, *more]
+            every = on_an_ordinary_field([*measured, *more], self.measured)
             return model.merit(model.best_levels(every, self.length, allowed), every, self.length, allowed)
 
         for done, (name, flavours) in enumerate(() if quenched else dynamics.quarks.items()):
             progress.report("tuning", done / len(dynamics.quarks))
             chosen[name], own = best_splitting(dynamics, flavours, draws, merit)
-            probes += own
+            measured += own
         progress.report("tuning", 1)
+        probes = on_an_ordinary_field(measured, self.measured)
         plan = Plan(model.best_levels(probes, self.length, allowed), chosen)
-        return replace(self, probes=tuple(probes), ratios=self.ratios[-_KEPT:]), plan
+        return replace(self, probes=probes, ratios=self.ratios[-_KEPT:], measured=tuple(measured)), plan
 
     def after(self, plan: Plan, delta_h: float, done: int) -> Tuner:
         """Early trajectories are far from equilibrium, and soon forgotten."""
