@@ -58,6 +58,17 @@ def test_two_flavours(ensembles, name, flavours, trajectories):
     check(U, gauge, quarks, trajectories, entry["values"]["plaquette"])
 
 
+def test_a_chain_whose_light_forces_come_from_multigrid(data, ensembles):
+    """The tuner takes multigrid only on large lattices, where too few trajectories fit in a test to show a bias."""
+    entry = ensembles["openqcd_clover_nf2_8888"]
+    (pair,) = entry["quarks"]
+    U, gauge = qs.load_gauge(data / entry["last_configuration"]), qs.GaugeAction.named("wilson", entry["gauge"]["beta"])
+    splitting = qs.Splitting((0.05,), tolerances=(2e-7, 1e-5), adjoint_tolerances=(4e-6, 1e-4), multigrid=1)
+    plan = qs.Plan((qs.Level(("q.0", "q.1", "q.site"), 5, "omf2"), qs.Level(("gauge",))), {"q": splitting})
+    quarks = {"q": quark(2, kappa=pair["kappa"], csw=pair["csw"])}
+    check(U, gauge, quarks, 600, entry["values"]["plaquette"], thermalisation=0, plan=plan)
+
+
 @pytest.fixture
 def tile():
     """With a heavier quark than the next test's, which would be too light in so small a box."""
