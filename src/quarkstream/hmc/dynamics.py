@@ -18,7 +18,9 @@ from quarkstream.hmc.schemes import Kick, Move, moves
 from quarkstream.hmc.terms import GAUGE, GaugeTerm, Term
 from quarkstream.lattice import GaugeField
 
-DETOUR_SLACK = 30.0  # the force that aims a detour counts that much less than one that kicks
+# The force that aims a detour counts that much less than one that kicks. A smaller slack softens the spikes in dH from
+# a passing low mode, but costs as much time as it gains acceptance.
+DETOUR_SLACK = 30.0
 _MOST_MOVES = 10**6
 
 
